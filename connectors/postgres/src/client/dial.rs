@@ -1,6 +1,6 @@
 //! From a host to a byte stream, encrypted if asked for.
 
-use std::io;
+use std::{io, time::Duration};
 
 use bytes::BytesMut;
 use futures_util::FutureExt;
@@ -23,13 +23,26 @@ use crate::conninfo::{ConnInfo, Host, SslMode};
 /// The byte stream of one connection. It says goodbye when dropped, which keeps the server's log quiet.
 pub struct Transport(pub Box<dyn Duplex>, pub ReceiveBuffer);
 
-/// What the kernel holds for a TCP connection, which it enlarges as it sees fit.
+/// What the kernel holds for a TCP connection. Left alone, it grows to many megabytes.
 pub struct ReceiveBuffer(Option<Socket>);
 
 impl ReceiveBuffer {
-    /// Zero if unknown.
-    pub fn size(&self) -> usize {
-        self.0.as_ref().and_then(|socket| socket.recv_buffer_size().ok()).unwrap_or(0)
+    /// Within Linux's default limit. Linux doubles it.
+    const NARROW: usize = 128 << 10;
+    /// Up to this round trip, a narrow window carries over twice what a server decodes.
+    const NEAR: Duration = Duration::from_micros(500);
+
+    /// Keeps the buffer small if the server is near, and returns how many bytes may stand unread
+    /// without making the server wait.
+    pub fn narrow(&self, round_trip: Duration) -> usize {
+        // A Unix socket merges nothing, and holds under 300 messages however short they are.
+        let Some(socket) = &self.0 else { return 12 << 10 };
+        if round_trip <= Self::NEAR {
+            // A refusal costs only speed.
+            let _ = socket.set_recv_buffer_size(Self::NARROW);
+        }
+        // A narrow buffer, and as much again in the server's. One left to grow holds it all.
+        4 * Self::NARROW
     }
 }
 

@@ -62,11 +62,6 @@ impl Inbox {
         self.consumed += count;
     }
 
-    /// Whether the last read used up the room, so that more is probably waiting.
-    pub fn is_full(&self) -> bool {
-        self.bytes.len() == self.bytes.capacity()
-    }
-
     /// Waits for bytes and takes all that have arrived and fit. Cancelling it loses none.
     pub async fn fill(&mut self, from: &mut (impl AsyncRead + Unpin)) -> io::Result<()> {
         self.make_room();
@@ -74,7 +69,7 @@ impl Inbox {
             return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the server closed it"));
         }
         // TLS yields a record at a time. An error met here leaves the socket closed for the next call.
-        while !self.is_full()
+        while self.bytes.len() < self.bytes.capacity()
             && matches!(unconstrained(from.read_buf(&mut self.bytes)).now_or_never(), Some(Ok(1..)))
         {}
         Ok(())

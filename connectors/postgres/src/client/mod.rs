@@ -11,7 +11,7 @@ pub mod pipeline;
 mod select;
 mod session;
 
-pub use dial::{ReceiveBuffer, Transport};
+pub use dial::Transport;
 pub use failure::{Failure, ServerError};
 pub use inbox::{Inbox, frame};
 pub use postgres_protocol::escape::escape_literal as literal;

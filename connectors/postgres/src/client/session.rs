@@ -154,6 +154,17 @@ impl Session {
         Ok((self.transport, self.inbox))
     }
 
+    /// The shortest of a few.
+    pub async fn round_trip(&mut self) -> Result<Duration, Failure> {
+        let mut shortest = Duration::MAX;
+        for _ in 0..5 {
+            let began = std::time::Instant::now();
+            self.execute("").await?;
+            shortest = shortest.min(began.elapsed());
+        }
+        Ok(shortest)
+    }
+
     /// Waits until the server ends an idle session. Cancelling it loses nothing.
     pub async fn ended(&mut self) -> Failure {
         loop {

@@ -8,6 +8,7 @@ use std::fmt::Write;
 use rowcall_change::{Chain, Progress, Result, Sink, Transaction};
 
 use super::{
+    cadence::Cadence,
     markers,
     routes::Routes,
     rows::{Delivery, Occasion},
@@ -47,6 +48,7 @@ pub struct Decoder<'a> {
     pub bookmark: Bookmark,
     pub routes: Routes<'a>,
     pub behind: bool,
+    pub cadence: Cadence,
     pub owes_reply: bool,
     open: Option<Open>,
     transaction: Transaction,
@@ -54,9 +56,18 @@ pub struct Decoder<'a> {
 }
 
 impl<'a> Decoder<'a> {
-    pub fn new(bookmark: Bookmark, routes: Routes<'a>) -> Self {
+    pub fn new(bookmark: Bookmark, routes: Routes<'a>, cadence: Cadence) -> Self {
         let (transaction, workspace) = Default::default();
-        Self { bookmark, routes, behind: false, owes_reply: false, open: None, transaction, workspace }
+        Self {
+            bookmark,
+            routes,
+            behind: false,
+            cadence,
+            owes_reply: false,
+            open: None,
+            transaction,
+            workspace,
+        }
     }
 
     pub fn progress(&self) -> Progress {
@@ -131,6 +142,7 @@ impl<'a> Decoder<'a> {
                 return Ok(None);
             }
         };
+        self.cadence.note(sent_micros, body.len());
         match Message::parse(payload)? {
             Message::Begin { commit, commit_micros, xid } => self.begin(commit, commit_micros, xid),
             Message::Commit { end } => {

@@ -1,10 +1,11 @@
 //! From the slot to the sink.
 //!
 //! The server hears only of durable checkpoints, so whatever a crash loses is sent again. `pump`
-//! reads the socket, `decoder` follows transactions, `routes` and `lineage` tell which watched
-//! tables a row belongs to, and `status` answers the server on its own timer.
+//! reads the socket when `cadence` says so, `decoder` follows transactions, `routes` and `lineage` tell
+//! which watched tables a row belongs to, and `status` answers the server on its own timer.
 
 pub mod attachments;
+mod cadence;
 mod decoder;
 mod lineage;
 mod markers;
@@ -20,11 +21,12 @@ use serde::Deserialize;
 use tokio::{
     io::split,
     sync::{Notify, watch},
-    time::timeout,
+    time::{Instant, timeout},
 };
 
 pub use self::markers::CHECKPOINT_MARKER;
 use self::{
+    cadence::Cadence,
     decoder::Decoder,
     pump::{Ending, Pump},
     routes::Routes,
@@ -126,7 +128,7 @@ struct Reading<'a> {
 }
 
 impl Reading<'_> {
-    async fn run(self, sql: &mut Session, replication: Session, sink: &mut dyn Sink) -> Result<Ending> {
+    async fn run(self, sql: &mut Session, mut replication: Session, sink: &mut dyn Sink) -> Result<Ending> {
         let Self { source, names, watches, bookmark, backend, durable, glance } = self;
         let command = format!(
             "START_REPLICATION SLOT {} LOGICAL {} (proto_version '1', publication_names '{}', messages 'true')",
@@ -134,18 +136,20 @@ impl Reading<'_> {
             bookmark.lsn,
             names.publications().join(",")
         );
+        let round_trip = replication.round_trip().await?;
         let stream = replication.into_stream(&command).await;
         // Only now that the slot is held can nobody move it. If it cannot be held, this may say why.
         slot::verify(sql, names, &bookmark).await?;
         let (mut transport, inbox) = stream?;
+        let cadence = Cadence::new(transport.1.narrow(round_trip));
         let (reader, writer) = split(&mut transport.0);
 
         let nudge = &Notify::new();
         let mut status = Status { writer, durable: durable.clone(), nudge, patience: backend.patience() };
-        let decoder = Decoder::new(bookmark, Routes::new(source, names, watches, sink.state())?);
+        let decoder = Decoder::new(bookmark, Routes::new(source, names, watches, sink.state())?, cadence);
         let mut pump = Pump {
             reader,
-            receive_buffer: &transport.1,
+            began: Instant::now(),
             inbox,
             sql,
             sink,

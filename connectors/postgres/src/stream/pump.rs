@@ -18,7 +18,7 @@ use super::{
     decoder::{Decoder, Halt},
 };
 use crate::{
-    client::{Failure, Inbox, ReceiveBuffer, ServerError, Session},
+    client::{Failure, Inbox, ServerError, Session},
     position::{Bookmark, gap},
 };
 
@@ -26,8 +26,6 @@ use crate::{
 const TICK: Duration = Duration::from_millis(250);
 /// A backlog that sends nothing for this long has ended.
 const BACKLOG_TICK: Duration = Duration::from_millis(20);
-/// Over twice what a server decodes, so that a pause for this to fill the buffer never stalls it.
-const BYTES_PER_MILLISECOND: usize = 200_000;
 const CATALOG_INTERVAL: Duration = Duration::from_secs(5);
 /// A commit shows in queries only once its synchronous standbys have it. If that takes longer, the
 /// rows of a table that the catalog does not yet show are set aside as defective.
@@ -44,7 +42,7 @@ pub enum Ending {
 
 pub struct Pump<'a, R> {
     pub reader: R,
-    pub receive_buffer: &'a ReceiveBuffer,
+    pub began: Instant,
     pub inbox: Inbox,
     pub sql: &'a mut Session,
     pub sink: &'a mut dyn Sink,
@@ -92,14 +90,12 @@ impl<R: AsyncRead + Unpin> Pump<'_, R> {
     /// Reads what has arrived, or waits a tick for something to.
     async fn read(&mut self, silence: &mut Duration) -> Result<()> {
         if self.decoder.behind {
-            if !self.inbox.is_full() {
-                // A reader that waits on the socket is woken for each message, which halves the
-                // sender's speed. Tokio's sleep would still wait on it; this thread is the source's own.
-                // The server's small writes merge into large packets only once the buffer starts to fill.
-                let millis = (self.receive_buffer.size() / BYTES_PER_MILLISECOND).clamp(1, 12);
-                std::thread::sleep(Duration::from_millis(millis as u64));
-            }
+            // Tokio's sleep counts whole milliseconds, and arriving bytes would wake its thread. This
+            // thread is the source's own.
+            std::thread::sleep(self.decoder.cadence.pause(self.began.elapsed().as_micros() as i64));
             yield_now().await;
+        } else {
+            self.decoder.cadence.rest();
         }
         let tick = if self.decoder.behind { BACKLOG_TICK } else { TICK };
         if let Ok(read) = watching(self.sql, timeout(tick, self.inbox.fill(&mut self.reader))).await? {
