@@ -116,7 +116,8 @@ impl<'a> Change<'a> {
     /// Whether a column belongs in `changed`. An unknown value never does.
     #[inline]
     pub fn changed(&self, column: usize) -> bool {
-        let (old, new) = self.values(column);
-        old != new && old != Value::Unknown && new != Value::Unknown
+        let of = |row: Option<&'a [Value<'a>]>| row.map_or(&Value::Null, |row| &row[column]);
+        let (old, new) = (of(self.old), of(self.new));
+        old != new && !matches!((old, new), (Value::Unknown, _) | (_, Value::Unknown))
     }
 }

@@ -2,7 +2,9 @@
 
 /// A value as Postgres's `to_jsonb` gives it. Each has one spelling, so `==` tells whether a
 /// column changed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Eq)]
+// A one-byte tag would have values moved in overlapping pieces, which stalls the processor.
+#[repr(u64)]
 pub enum Value<'a> {
     Null,
     /// The database did not send it. It is never shown as null or as changed.
@@ -14,6 +16,21 @@ pub enum Value<'a> {
     Text(&'a str),
     /// A JSON object or array, valid and on one line.
     Json(&'a str),
+}
+
+impl PartialEq for Value<'_> {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Null, Self::Null) | (Self::Unknown, Self::Unknown) => true,
+            (Self::Bool(a), Self::Bool(b)) => a == b,
+            // Connectors hand over an unchanged column's text once, for both rows.
+            (Self::Number(a), Self::Number(b))
+            | (Self::Text(a), Self::Text(b))
+            | (Self::Json(a), Self::Json(b)) => std::ptr::eq(*a, *b) || a == b,
+            _ => false,
+        }
+    }
 }
 
 impl Value<'_> {

@@ -57,7 +57,21 @@ pub struct Position {
 
 impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}:{}", self.commit, self.change, self.ordinal)
+        // Every start has one, and `write!` takes three times as long.
+        let (mut text, mut length) = ([0; 36], 0);
+        for (half, mark) in
+            [self.commit, self.change].iter().flat_map(|lsn| [(lsn.0 >> 32, b'/'), (lsn.0, b':')])
+        {
+            let digits = (half as u32 | 1).ilog2() / 4 + 1;
+            for place in (0..digits).rev() {
+                text[length] = b"0123456789ABCDEF"[(half >> (4 * place) & 15) as usize];
+                length += 1;
+            }
+            text[length] = mark;
+            length += 1;
+        }
+        f.write_str(str::from_utf8(&text[..length]).map_err(|_| fmt::Error)?)?;
+        self.ordinal.fmt(f)
     }
 }
 
@@ -117,6 +131,14 @@ pub fn precedes(a: u32, b: u32) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_position_spells_its_lsns_as_postgres_does() {
+        let lsns = || (0..64).flat_map(|bit| [1 << bit, (1 << bit) - 1, !0 << bit]).map(Lsn);
+        for (commit, change) in lsns().flat_map(|commit| lsns().map(move |change| (commit, change))) {
+            assert_eq!(Position { commit, change, ordinal: 17 }.to_string(), format!("{commit}:{change}:17"));
+        }
+    }
 
     #[test]
     fn stored_checkpoints_stay_readable() {

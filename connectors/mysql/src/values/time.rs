@@ -13,12 +13,11 @@ pub fn push_digits(mut number: u64, count: usize, out: &mut Vec<u8>) {
     }
 }
 
+#[inline]
 fn push_three([first, second, third]: [u64; 3], first_count: usize, mark: u8, out: &mut Vec<u8>) {
-    push_digits(first, first_count, out);
-    for part in [second, third] {
-        out.push(mark);
-        push_digits(part, 2, out);
-    }
+    let pair = |number: u64| [b'0' + (number / 10 % 10) as u8, b'0' + (number % 10) as u8];
+    let ([a, b], [c, d], [e, f], [g, h]) = (pair(first / 100), pair(first), pair(second), pair(third));
+    out.extend_from_slice(&[a, b, c, d, mark, e, f, mark, g, h][4 - first_count..]);
 }
 
 /// Hours, and six bits each of minutes and seconds.

@@ -49,7 +49,7 @@ impl Kind {
 }
 
 /// `None` if the text is not of that kind, as when a composite type has since been altered.
-#[inline]
+#[inline(always)]
 pub fn convert<'a>(
     kind: &Kind,
     bytes: &'a [u8],
@@ -85,7 +85,7 @@ fn write(kind: &Kind, text: &str, arena: &Bump, out: &mut Vec<u8>) -> Option<()>
     }
 }
 
-#[inline]
+#[inline(always)]
 fn scalar<'a>(kind: &Kind, text: &'a str, arena: &'a Bump) -> Option<Value<'a>> {
     Some(match (kind, text) {
         (Kind::Bool, "t") => Value::Bool(true),
