@@ -1,13 +1,13 @@
 //! The least that a reader of a slot can do: count the row messages and throw them away.
 //!
-//! It pauses after each short read. A reader that waits in `read` is woken for every message,
-//! which the sender pays for.
+//! It keeps a small receive buffer and stays a few milliseconds behind, so that the sender's writes
+//! merge. A reader that waits in `read` gets a packet for every message, which the sender pays for.
 
 use std::{
     io::{BufReader, Read, Result as IoResult, Write},
     net::TcpStream,
     thread::sleep,
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use anyhow::{Result, bail};
@@ -23,8 +23,10 @@ use crate::backlog::Backlog;
 
 /// Where pgoutput's tag stands in a CopyData message: after `w`, two positions and a time.
 const TAG: usize = 25;
-/// A pause lets the socket's buffer fill in part, which makes the kernel merge the sender's writes.
-const BYTES_PER_MILLISECOND: u64 = 200_000;
+const RECEIVE_BUFFER: usize = 128 << 10;
+const LAG: Duration = Duration::from_millis(5);
+/// From 1970 to 2000, where Postgres's clock begins.
+const POSTGRES_EPOCH: Duration = Duration::from_secs(946_684_800);
 
 #[derive(clap::Args)]
 pub struct Reader {
@@ -43,7 +45,11 @@ impl Reader {
         let mut changes = 0;
         while changes < self.changes {
             let data = server.next(b'd')?;
-            changes += u64::from(data[0] == b'w' && matches!(data[TAG], b'I' | b'U' | b'D'));
+            if data[0] == b'w' {
+                changes += u64::from(matches!(data[TAG], b'I' | b'U' | b'D'));
+                let sent_micros = u64::from_be_bytes(data[TAG - 8..TAG].try_into()?);
+                server.socket.get_mut().sent = Duration::from_micros(sent_micros);
+            }
         }
         Ok(())
     }
@@ -56,7 +62,8 @@ struct Server {
 
 impl Server {
     fn connect(address: &str, database: &str) -> Result<Self> {
-        let socket = Coalescing { socket: TcpStream::connect(address)?, drained: false };
+        let socket = Coalescing { socket: TcpStream::connect(address)?, sent: Duration::ZERO };
+        SockRef::from(&socket.socket).set_recv_buffer_size(RECEIVE_BUFFER)?;
         let mut server = Self { socket: BufReader::with_capacity(1 << 18, socket), body: Vec::new() };
         let parameters = [
             ("user", "postgres"),
@@ -100,17 +107,16 @@ impl Server {
 
 struct Coalescing {
     socket: TcpStream,
-    drained: bool,
+    /// When the last message was, by the clock that both sides share.
+    sent: Duration,
 }
 
 impl Read for Coalescing {
     fn read(&mut self, buffer: &mut [u8]) -> IoResult<usize> {
-        if self.drained {
-            let buffer = SockRef::from(&self.socket).recv_buffer_size()? as u64;
-            sleep(Duration::from_millis((buffer / BYTES_PER_MILLISECOND).clamp(1, 12)));
+        let age = (SystemTime::UNIX_EPOCH + POSTGRES_EPOCH + self.sent).elapsed().unwrap_or_default();
+        if age < LAG {
+            sleep(LAG + LAG / 4 - age);
         }
-        let length = self.socket.read(buffer)?;
-        self.drained = length < buffer.len();
-        Ok(length)
+        self.socket.read(buffer)
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rowcall_harness::{Authority, Kafka, Postgres};
 
-use crate::Options;
+use crate::{Options, warm_up};
 
 pub struct Bench<'a> {
     pub options: &'a Options,
@@ -32,8 +32,10 @@ impl<'a> Bench<'a> {
             .listener("TLS", "SSL")
             .property("ssl.keystore.type", "PEM")
             .property("ssl.keystore.location", &identity.bundle.to_string_lossy())
-            .property("log.segment.delete.delay.ms", "0")
+            // With zero, the broker would look for deleted logs without a pause.
+            .property("log.segment.delete.delay.ms", "100")
             .start();
+        warm_up::broker(&kafka, Duration::from_secs(30).mul_f64(options.scale.min(1.0)));
         Self { options, postgres, kafka, authority }
     }
 

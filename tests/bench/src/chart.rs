@@ -20,9 +20,9 @@ const PANELS: [(&str, &str, &str); 4] = [
     ("latency", P99, "Commit to consumer, 99th percentile, ms"),
 ];
 
-const PANEL_WIDTH: usize = 430;
+const PANEL_WIDTH: usize = 460;
 const PANEL_HEIGHT: usize = 130;
-const LABEL_WIDTH: usize = 170;
+const LABEL_WIDTH: usize = 200;
 const LONGEST_BAR: f64 = 195.0;
 
 /// Writes `performance.svg`, with the panels whose case has been run.

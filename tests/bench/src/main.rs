@@ -14,6 +14,7 @@ mod installation;
 mod race;
 mod report;
 mod usage;
+mod warm_up;
 
 use std::{
     fs,

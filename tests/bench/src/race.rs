@@ -25,17 +25,31 @@ pub enum Contender {
 
 type Run<'a> = Box<dyn Fn() -> Figures + 'a>;
 
+/// Repeated runs begin with a round that is not counted, in which the JVMs compile their code.
+pub fn rounds(runs: usize) -> usize {
+    runs + usize::from(runs > 1)
+}
+
 /// Only rowcall reads backlogs beyond the first.
 pub fn race(bench: &Bench, backlogs: &[Backlog], contenders: &[Contender], runs: usize) -> Vec<Row> {
-    let entries: Vec<_> = contenders.iter().map(|contender| contender.enter(bench, backlogs, runs)).collect();
+    let entries: Vec<_> =
+        contenders.iter().map(|contender| contender.enter(bench, backlogs, rounds(runs))).collect();
     write(backlogs);
     let mut rows: Vec<_> = contenders.iter().map(|contender| Row::new(contender.label())).collect();
-    for turn in 0..runs {
-        for (row, entry) in rows.iter_mut().zip(&entries) {
-            row.add(entry[turn]());
+    take_turns(&mut rows, runs, |contender, round| entries[contender][round]());
+    rows
+}
+
+/// Fills a row for each contender from `run`, which is given the contender's index and the round's.
+pub fn take_turns(rows: &mut [Row], runs: usize, run: impl Fn(usize, usize) -> Figures) {
+    for round in 0..rounds(runs) {
+        for (contender, row) in rows.iter_mut().enumerate() {
+            let figures = run(contender, round);
+            if round + runs >= rounds(runs) {
+                row.add(figures);
+            }
         }
     }
-    rows
 }
 
 /// Writes the backlogs through to the disk, so that the kernel does not do so during a run.

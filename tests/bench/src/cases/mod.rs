@@ -40,7 +40,7 @@ pub const CASES: &[Case] = &[
         "1M changes, all or 2% of which fire; the console's history on and off",
         throughput::history,
     ),
-    case("mysql", "500k changes in MySQL's binary log, all of which fire", mysql::backlog),
+    case("mysql", "1M changes in MySQL's binary log, all of which fire", mysql::backlog),
     case("latency", "1,000 single-row commits a second, to a read_committed consumer", live::latency),
     case("idle", "nothing changes", live::idle),
     case("mixed", "200k changes; 1,000 triggers, some with regexes, functions, arithmetic", width::mixed),

@@ -11,7 +11,7 @@ use crate::{
     debezium::{Delivery, FOR_THROUGHPUT, Worker},
     drain::{Drain, Gate},
     installation::set_up,
-    race::ROWCALL,
+    race::{ROWCALL, rounds, take_turns},
     report::{Figures, Report, Row},
     usage::{CPU, PEAK, RATE, SECONDS},
 };
@@ -61,25 +61,21 @@ pub fn polled(bench: &Bench) -> Report {
 
 pub fn backlog(bench: &Bench) -> Report {
     let server = server();
-    let backlog = Backlog { bench, db: server.database(), server, rows: bench.rows(250_000) };
+    let backlog = Backlog { bench, db: server.database(), server, rows: bench.rows(500_000) };
     backlog.db.execute(TABLES);
 
-    let runs = || 0..bench.runs();
     let workers: Vec<_> =
         Delivery::chosen(bench).map(|delivery| (delivery, Worker::start(bench, delivery))).collect();
     let connectors: Vec<_> = workers.iter().map(|(_, worker)| backlog.enter_debezium(worker)).collect();
-    let installations: Vec<_> = runs().map(|_| backlog.enter_rowcall()).collect();
+    let installations: Vec<_> = (0..rounds(bench.runs())).map(|_| backlog.enter_rowcall()).collect();
     backlog.write();
 
     let mut rows: Vec<_> = workers.iter().map(|(delivery, _)| Row::new(delivery.label())).collect();
-    let mut ours = Row::new(ROWCALL);
-    for turn in runs() {
-        for (row, ((_, worker), names)) in rows.iter_mut().zip(workers.iter().zip(&connectors)) {
-            row.add(backlog.time_debezium(worker, &names[turn]));
-        }
-        ours.add(backlog.time_rowcall(&installations[turn]));
-    }
-    rows.push(ours);
+    rows.push(Row::new(ROWCALL));
+    take_turns(&mut rows, bench.runs(), |contender, round| match workers.get(contender) {
+        Some((_, worker)) => backlog.time_debezium(worker, &connectors[contender][round]),
+        None => backlog.time_rowcall(&installations[round]),
+    });
     against_debezium(Report::of(rows))
 }
 
@@ -112,7 +108,7 @@ impl Backlog<'_> {
     fn enter_debezium(&self, worker: &Worker) -> Vec<String> {
         let (port, brokers, database) =
             (self.server.port().to_string(), self.bench.kafka.brokers(), self.db.name());
-        let names: Vec<_> = (0..self.bench.runs()).map(|_| unique("shop_")).collect();
+        let names: Vec<_> = (0..rounds(self.bench.runs())).map(|_| unique("shop_")).collect();
         for (number, name) in names.iter().enumerate() {
             let settings = [
                 ("connector.class", "io.debezium.connector.mysql.MySqlConnector"),
