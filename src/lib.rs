@@ -4,11 +4,13 @@
 //! the dispatcher turns into Kafka transactions.
 
 pub mod cli;
+mod clock;
 mod config;
 mod console;
 mod dispatch;
 mod engine;
 mod failpoint;
 mod jobs;
+mod lock;
 mod rules;
 mod runtime;

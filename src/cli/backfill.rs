@@ -7,9 +7,10 @@ use rowcall_change::{Checkpoint, Problem, Selection};
 
 use super::output::say;
 use crate::{
+    clock::now_micros,
     dispatch::{Postman, Reader, Stored, survey_topics},
     engine::{Counts, Ended, Engine, Request, Scope, Task, random_name},
-    runtime::{Fault, PAGE_ROWS, Site, Survey, now_micros},
+    runtime::{Fault, PAGE_ROWS, Site, Survey},
 };
 
 const LOOK_EVERY: Duration = Duration::from_millis(200);

@@ -74,8 +74,8 @@ fn print(mut commits: mpsc::Receiver<Commit>, mut left: u64) -> std::io::Result<
         && let Some(commit) = commits.blocking_recv()
     {
         lines.clear();
-        for start in commit.starts().take(left.try_into().unwrap_or(usize::MAX)) {
-            lines.extend_from_slice(start.message);
+        for (_, message) in commit.messages().take(left.try_into().unwrap_or(usize::MAX)) {
+            lines.extend_from_slice(message);
             lines.push(b'\n');
             left -= 1;
         }

@@ -10,11 +10,11 @@ use super::{
     output::{one_line, say, write},
 };
 use crate::{
+    clock::now_micros,
     config::{Config, TableRef},
     engine::{Engine, KeptChange, Row},
     jobs,
     rules::Decision,
-    runtime::now_micros,
     runtime::{Fault, Site},
 };
 
@@ -103,8 +103,10 @@ pub async fn run(path: &Path, options: &Options) -> Result<ExitCode, Fault> {
                 }
             }
         }
-        for start in engine.cut(Checkpoint(String::new()))?.iter().flat_map(|commit| commit.starts()) {
-            let (workflow, message) = (&site.plan.triggers()[start.trigger].workflow, start.message);
+        for (start, message) in
+            engine.cut(Checkpoint(String::new()))?.iter().flat_map(|commit| commit.messages())
+        {
+            let workflow = &site.plan.triggers()[start.trigger].workflow;
             if !options.run {
                 write(&[message, b"\n"].concat());
             } else if config.workflow(workflow).is_none() {

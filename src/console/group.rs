@@ -11,6 +11,7 @@ use tokio::sync::watch;
 use crate::{
     dispatch::{Cluster, Member, Reader, read_head},
     engine::Head,
+    lock::lock,
     runtime::{Fault, http::Running},
 };
 
@@ -50,7 +51,7 @@ impl Watcher {
     }
 
     fn interest(&self) -> MutexGuard<'_, Interest> {
-        self.interest.lock().expect("no holder panics")
+        lock(&self.interest)
     }
 
     /// From the next look on.

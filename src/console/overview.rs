@@ -19,10 +19,11 @@ use super::{
     },
 };
 use crate::{
+    clock::now_micros,
     config::{Config, Source, Trigger},
     engine::Phase,
     runtime::{
-        Fault, Replica, SourceState, metrics, now_micros,
+        Fault, Replica, SourceState, metrics,
         rates::{self, Counts, Series},
     },
 };

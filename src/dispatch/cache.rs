@@ -9,7 +9,7 @@ use std::{
     fs,
     path::Path,
     sync::{
-        Arc, Mutex, MutexGuard, OnceLock,
+        Arc, LazyLock, Mutex, MutexGuard, OnceLock,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     thread::JoinHandle,
@@ -17,13 +17,17 @@ use std::{
 };
 
 use lsm_tree::{
-    AbstractTree, AnyTree, Guard, SeqNo, SequenceNumberCounter, compaction::Leveled, config::PinningPolicy,
+    AbstractTree, AnyTree, DescriptorTable, Guard, SeqNo, SequenceNumberCounter, compaction::Leveled,
+    config::PinningPolicy,
 };
 use rowcall_change::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::{bloom::Bloom, slot::Slot};
-use crate::engine::{Entry, StateWrite, Store};
+use crate::{
+    engine::{Entry, StateWrite, Store},
+    lock::lock,
+};
 
 /// The state topic keeps a tombstone for at least this long.
 pub(super) const TOMBSTONE_LIFE: Duration = Duration::from_secs(24 * 3600);
@@ -33,9 +37,11 @@ const MEMTABLE_BYTES: u64 = 4 << 20;
 const TABLE_BYTES: u64 = 8 << 20;
 const BLOCK_CACHE_BYTES: u64 = 2 << 20;
 /// Flushed memtables that are merged at once. Keys are random, so each merge rewrites a whole level.
-const RUNS_PER_MERGE: u8 = 16;
-/// With this many not yet merged, writing waits.
-const MOST_RUNS: usize = 2 * RUNS_PER_MERGE as usize;
+const RUNS_OF_KEYS: u8 = 48;
+/// Where runs cost more than merges do: rows are all read in ranges, and few keys have no [`Bloom`].
+const FEW_RUNS: u8 = 16;
+/// For all sources together, well within the usual limit of 1,024 open files.
+static OPEN_TABLES: LazyLock<Arc<DescriptorTable>> = LazyLock::new(|| Arc::new(DescriptorTable::new(384)));
 /// Nothing reads an older snapshot, so older versions can always go.
 const NEWEST: SeqNo = SeqNo::MAX;
 
@@ -84,6 +90,7 @@ impl Cache {
         let path = slot.dir.join("tree");
         let tree = lsm_tree::Config::new(&path, seqno.clone(), SequenceNumberCounter::default())
             .use_cache(Arc::new(lsm_tree::Cache::with_capacity_bytes(BLOCK_CACHE_BYTES)))
+            .use_descriptor_table(Some(OPEN_TABLES.clone()))
             .filter_block_pinning_policy(PinningPolicy::all(!holds_rows))
             .filter_block_partitioning_policy(PinningPolicy::all(holds_rows))
             .open()
@@ -174,8 +181,14 @@ impl Cache {
         Ok(())
     }
 
+    fn has_twice(&self, runs: u8) -> bool {
+        self.tree.l0_run_count() >= 2 * usize::from(runs)
+    }
+
     fn begin_merge(&self) -> Result<()> {
-        if self.merger.is_busy() && self.tree.l0_run_count() < MOST_RUNS {
+        let runs = if self.holds_rows { FEW_RUNS } else { RUNS_OF_KEYS };
+        // Writing waits for a merge that has fallen far behind.
+        if self.merger.is_busy() && !self.has_twice(runs) {
             return Ok(());
         }
         self.merger.wait().map_err(|error| self.failure(error))?;
@@ -185,7 +198,7 @@ impl Cache {
         let bloom = is_wanted.then(|| self.bloom.get_or_init(|| Arc::new(Bloom::new())).clone());
         self.begin(&self.merger, move |tree| {
             bloom.map_or(Ok(()), |bloom| fill(&bloom, tree))?;
-            merge(tree)
+            merge(tree, runs)
         });
         Ok(())
     }
@@ -206,8 +219,8 @@ impl Cache {
         self.begin_flush()?;
         self.await_chores()?;
         // Every closing leaves a run, and a source with few keys never fills a memtable.
-        if self.tree.l0_run_count() >= MOST_RUNS {
-            self.begin(&self.merger, merge);
+        if self.bloom.get().is_none() && self.has_twice(FEW_RUNS) {
+            self.begin(&self.merger, |tree| merge(tree, FEW_RUNS));
         }
         Ok(())
     }
@@ -219,7 +232,7 @@ struct Chore(Mutex<Option<JoinHandle<Result<(), String>>>>);
 
 impl Chore {
     fn thread(&self) -> MutexGuard<'_, Option<JoinHandle<Result<(), String>>>> {
-        self.0.lock().expect("no holder panics")
+        lock(&self.0)
     }
 
     fn is_busy(&self) -> bool {
@@ -238,9 +251,8 @@ fn fill(bloom: &Bloom, tree: &AnyTree) -> lsm_tree::Result<()> {
     Ok(())
 }
 
-fn merge(tree: &AnyTree) -> lsm_tree::Result<()> {
-    let strategy =
-        Arc::new(Leveled::default().with_table_target_size(TABLE_BYTES).with_l0_threshold(RUNS_PER_MERGE));
+fn merge(tree: &AnyTree, runs: u8) -> lsm_tree::Result<()> {
+    let strategy = Arc::new(Leveled::default().with_table_target_size(TABLE_BYTES).with_l0_threshold(runs));
     loop {
         let version = tree.current_version().id();
         tree.compact(strategy.clone(), NEWEST)?;

@@ -15,7 +15,10 @@ use rdkafka::{
 use rowcall_change::{Error, Problem, Result};
 use secrecy::ExposeSecret;
 
-use crate::config::{Config, Kafka};
+use crate::{
+    config::{Config, Kafka},
+    lock::lock,
+};
 
 /// How long one request to a broker may take before the attempt is given up.
 pub(super) const PATIENCE: Duration = Duration::from_secs(10);
@@ -150,11 +153,11 @@ pub(super) struct Complaints(Arc<Mutex<Option<(Code, String)>>>);
 
 impl Complaints {
     fn last(&self) -> Option<(Code, String)> {
-        self.0.lock().expect("no holder panics").take()
+        lock(&self.0).take()
     }
 
     fn note(&self, code: Code, text: String) {
-        *self.0.lock().expect("no holder panics") = Some((code, text));
+        *lock(&self.0) = Some((code, text));
     }
 }
 
@@ -202,6 +205,12 @@ impl<T: Send + 'static> std::ops::Deref for Detached<T> {
 
     fn deref(&self) -> &T {
         self.0.as_ref().expect("it is there until the drop")
+    }
+}
+
+impl<T: Send + 'static> std::ops::DerefMut for Detached<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        self.0.as_mut().expect("it is there until the drop")
     }
 }
 

@@ -22,12 +22,13 @@ use crate::{
     failpoint,
 };
 
-const QUEUE_BYTES: usize = 3 << 19;
+/// Enough for the engine to fill the next window while one is being answered.
+const QUEUE_BYTES: usize = 2560 << 10;
 const SMALLEST_SHARE: usize = 1 << 10;
 /// Under a backlog a transaction stays open this long.
 const LONGEST_TRANSACTION: Duration = Duration::from_millis(250);
-/// librdkafka waits this long to register a transaction's partitions, and sends nothing before.
-const REGISTRATION: Duration = Duration::from_millis(1);
+/// librdkafka sends nothing until it has registered a transaction's partitions: a 1 ms timer, then a request.
+const REGISTRATION: Duration = Duration::from_micros(1250);
 /// State writes are held in memory until their transaction ends.
 const MOST_STATE_WRITES: usize = 20_000;
 /// A checkpoint that nothing else rides on is committed this often.
@@ -133,11 +134,12 @@ impl<O: Observer> Worker<O> {
 
     fn commit_at_pace(&mut self, first: Queued, tallies: &mut Vec<Tally>) -> Result<Head> {
         let is_telling = self.pace.is_brisk() && !first.behind;
-        std::thread::sleep(self.pace.pause());
+        let pause = self.pace.pause();
+        std::thread::sleep(pause);
         let began = Instant::now();
         let head = self.commit(first, is_telling, tallies)?;
         if is_telling {
-            self.pace.learn(began.elapsed());
+            self.pace.learn(pause, began.elapsed());
         }
         Ok(head)
     }

@@ -6,7 +6,7 @@
 use std::{
     collections::BTreeMap,
     sync::{
-        Arc, Mutex, MutexGuard, RwLock,
+        Arc, Mutex, RwLock,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::{Duration, Instant},
@@ -22,6 +22,7 @@ use rowcall_change::{Error, Result};
 use tokio::sync::watch;
 
 use super::{Card, Cluster, cluster::Complaints};
+use crate::lock::lock;
 
 const TICK: Duration = Duration::from_millis(100);
 /// A rebalance can take two rounds, so a source counts as another's only after this much quiet.
@@ -58,10 +59,6 @@ struct Shared {
     /// Why the broker will not have this member.
     refusal: Mutex<Option<Error>>,
     leaving: AtomicBool,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("no holder panics")
 }
 
 /// This process's membership.

@@ -8,6 +8,7 @@ use rowcall_change::{Error, Result};
 use super::{
     Cache, Reader,
     cluster::{Complaints, Detached, PATIENCE},
+    reader::serve_queue,
 };
 
 pub struct Lookout {
@@ -31,8 +32,7 @@ impl Lookout {
         let Some(bookmark) = cache.bookmark()? else { return Ok(()) };
         let (consumer, topic) = (self.consumer.clone(), self.topic.clone());
         let bounds = tokio::task::spawn_blocking(move || {
-            // Nothing else serves this client's queue of log lines and tokens.
-            while consumer.poll(std::time::Duration::ZERO).is_some() {}
+            serve_queue(&consumer);
             consumer.fetch_watermarks(&topic, 0, PATIENCE)
         });
         match bounds.await {

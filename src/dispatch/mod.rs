@@ -13,6 +13,7 @@ mod lookout;
 mod mailbox;
 mod members;
 mod pace;
+mod producer;
 mod reader;
 mod slot;
 mod start_feed;

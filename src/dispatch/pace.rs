@@ -6,27 +6,37 @@
 
 use std::time::{Duration, Instant};
 
+use super::transactor::TURNS;
+
 const BACKOFF: Duration = Duration::from_millis(20);
 const SHORTEST: Duration = Duration::from_millis(1);
 const LONGEST: Duration = Duration::from_millis(10);
 const GROWTH: f64 = 1.3;
-/// With [`GROWTH`], this settles where about one transaction in 2,600 is turned away. Each of those
-/// holds up several transactions' worth of starts, and they should stay well under one in 100.
-const DECAY: f64 = 0.9999;
+/// After this long at a brisk pace, the rest is back where it was before it grew. So a transaction is
+/// turned away about this often, and its [`BACKOFF`] holds up well under one start in 100.
+const CALM: Duration = Duration::from_secs(4);
 
 pub(super) struct Pace {
     rest: Duration,
-    /// The last commit but one, which was this producer's, and the last.
-    commits: [Instant; 2],
+    /// The rest after the last refusal, and how long the pace has been brisk since.
+    peak: Duration,
+    calm: Duration,
+    /// Each producer's last commit, beginning with the one whose turn it is.
+    commits: [Instant; TURNS],
 }
 
 impl Pace {
     pub fn new() -> Self {
-        Self { rest: 3 * SHORTEST, commits: [Instant::now(); 2] }
+        Self {
+            rest: 3 * SHORTEST,
+            peak: 3 * SHORTEST,
+            calm: Duration::ZERO,
+            commits: [Instant::now(); TURNS],
+        }
     }
 
     pub fn since_last_commit(&self) -> Duration {
-        self.commits[1].elapsed()
+        self.commits[TURNS - 1].elapsed()
     }
 
     /// How long the next transaction should yet wait.
@@ -40,19 +50,34 @@ impl Pace {
     }
 
     pub fn committed(&mut self) {
-        self.commits = [self.commits[1], Instant::now()];
+        self.commits[0] = Instant::now();
+        self.commits.rotate_left(1);
     }
 
-    /// Learns from a small transaction at a brisk pace that `took` this long.
-    pub fn learn(&mut self, took: Duration) {
-        let factor = if took > BACKOFF { GROWTH } else { DECAY };
-        self.rest = self.rest.mul_f64(factor).clamp(SHORTEST, LONGEST);
+    /// Learns from a small transaction at a brisk pace that `took` this long, after it had `paused`.
+    pub fn learn(&mut self, paused: Duration, took: Duration) {
+        self.calm += paused + took;
+        if took > BACKOFF {
+            (self.peak, self.calm) = (self.rest.mul_f64(GROWTH).min(LONGEST), Duration::ZERO);
+        }
+        // Ever faster, so that a bad spell, such as a broker's start, is soon forgotten.
+        let shrinking = GROWTH.powf(-self.calm.div_duration_f64(CALM).powi(2));
+        self.rest = self.peak.mul_f64(shrinking).max(SHORTEST);
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn forgets_a_bad_spell() {
+        let mut pace = Pace::new();
+        (0..20).for_each(|_| pace.learn(Duration::ZERO, 2 * BACKOFF));
+        assert_eq!(pace.rest, LONGEST);
+        (0..12_000).for_each(|_| pace.learn(Duration::ZERO, SHORTEST));
+        assert_eq!(pace.rest, SHORTEST);
+    }
 
     #[test]
     fn settles_just_above_the_time_that_markers_take() {
@@ -62,9 +87,9 @@ mod tests {
             for _ in 0..50_000 {
                 let too_soon = pace.rest < markers;
                 turned_away += usize::from(too_soon);
-                pace.learn(SHORTEST + if too_soon { BACKOFF } else { Duration::ZERO });
+                pace.learn(SHORTEST, SHORTEST + if too_soon { BACKOFF } else { Duration::ZERO });
             }
-            assert!(turned_away < 30 && pace.rest < markers * 3 / 2, "{turned_away}, {:?}", pace.rest);
+            assert!(turned_away < 40 && pace.rest < markers * 3 / 2, "{turned_away}, {:?}", pace.rest);
         }
     }
 }

@@ -59,6 +59,11 @@ pub(super) fn consumer(
     cluster.client(&cluster.settings(&[], &fixed), Complaints::default()).map(Detached::new)
 }
 
+/// For a consumer that reads no records, so that nothing else serves its log lines and tokens.
+pub(super) fn serve_queue(consumer: &BaseConsumer<Complaints>) {
+    while consumer.poll(Duration::ZERO).is_some() {}
+}
+
 pub(super) fn assignment(topic: &str, partition: i32, offset: i64) -> TopicPartitionList {
     let mut list = TopicPartitionList::new();
     let offset = if offset > 0 { Offset::Offset(offset) } else { Offset::Beginning };
@@ -149,8 +154,7 @@ impl Reader {
 
     /// The first offset, and the one after the last record whether committed or not.
     pub(super) fn bounds(&self, topic: &str, partition: i32) -> Result<(i64, i64)> {
-        // Nothing else serves this client's queue of log lines.
-        while self.uncommitted.poll(Duration::ZERO).is_some() {}
+        serve_queue(&self.uncommitted);
         self.watermarks(&self.uncommitted, topic, partition)
     }
 

@@ -9,13 +9,12 @@ use rdkafka::{
 };
 use rowcall_change::Result;
 
-use super::{Reader, cluster::PATIENCE};
+use super::{Reader, cluster::PATIENCE, reader::serve_queue};
 
 impl Reader {
     /// `None` if the topic does not exist, or the brokers keep no ids. Read on the topic is enough to ask.
     pub fn topic_id(&self, topic: &str) -> Result<Option<String>> {
-        // Nothing else serves this client's queue of log lines.
-        while self.uncommitted.poll(std::time::Duration::ZERO).is_some() {}
+        serve_queue(&self.uncommitted);
         match self.describe(topic) {
             Ok([0, 0]) | Err(Code::UnknownTopicOrPartition | Code::UnknownTopic) => Ok(None),
             Ok([high, low]) => Ok(Some(format!("{high:016x}{low:016x}"))),

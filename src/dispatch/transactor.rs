@@ -19,16 +19,15 @@ use std::{
 };
 
 use rdkafka::{
-    bindings,
     error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
-    producer::{BaseRecord, Producer, ThreadedProducer},
-    types::RDKafkaRespErr,
+    producer::Producer as _,
 };
 use rowcall_change::{Error, Result};
 
 use super::{
     Cluster,
     cluster::{Complaints, Detached, PATIENCE},
+    producer::{Producer, Record},
     window::{self, Window},
 };
 use crate::engine::SizeLimits;
@@ -39,12 +38,13 @@ const SLICE: Duration = Duration::from_millis(250);
 /// What librdkafka holds for a record beside its key and value, headers included.
 const RECORD_OVERHEAD: usize = 256;
 
-pub(super) type Record<'a> = BaseRecord<'a, [u8], [u8]>;
+/// How many producers of one source take turns.
+pub(super) const TURNS: usize = 2;
 
 pub(super) struct Transactor {
     cluster: Cluster,
     /// The first has the turn.
-    producers: Vec<Detached<ThreadedProducer<Complaints>>>,
+    producers: Vec<Detached<Producer>>,
     /// By then the broker has aborted the transaction by itself.
     longest_wait: Duration,
     window: Window,
@@ -55,12 +55,18 @@ pub(super) struct Transactor {
 impl Transactor {
     /// Fences every earlier producer with one of these ids, and ends its open transaction.
     pub fn fence(cluster: &Cluster, ids: &[String], batch_size: usize) -> Result<Self> {
+        let is_compressed = ["compression.type", "compression.codec"]
+            .iter()
+            .all(|name| cluster.property(name).is_none_or(|codec| !codec.eq_ignore_ascii_case("none")));
         let defaults = [
             ("transaction.timeout.ms", TRANSACTION_TIMEOUT_MS),
             ("compression.type", "lz4"),
             // Nothing waits this out: a full window and a commit both flush.
             ("linger.ms", "100"),
             ("batch.num.messages", "100000"),
+            // A compressor reads the values where they lie, which saves a window's worth of memory.
+            // Without one, TLS would make a record of each.
+            ("message.copy.max.bytes", if is_compressed { "0" } else { "65535" }),
         ];
         let (batch_size, largest) =
             (batch_size.min(window::LARGEST).to_string(), SizeLimits::MOST.to_string());
@@ -74,11 +80,10 @@ impl Transactor {
                 ("message.max.bytes", &largest),
                 ("queue.buffering.max.kbytes", &queue_kbytes),
             ];
-            cluster.client(&cluster.settings(&defaults, &fixed), Complaints::default()).map(Detached::new)
+            Producer::new(cluster, &cluster.settings(&defaults, &fixed)).map(Detached::new)
         };
-        let producers: Vec<Detached<ThreadedProducer<_>>> =
-            ids.iter().map(producer).collect::<Result<_>>()?;
-        for producer in &producers {
+        let producers: Vec<_> = ids.iter().map(producer).collect::<Result<_>>()?;
+        for producer in producers.iter().map(|producer| producer.client()) {
             // With no connection up, looking for the coordinator would wait for a 500 ms timer. The
             // first answer closes the bootstrap connection; the second comes over one that stays.
             let ask = || producer.client().fetch_metadata(Some(&cluster.requests_topic()), PATIENCE);
@@ -96,26 +101,25 @@ impl Transactor {
         })
     }
 
-    fn producer(&self) -> &ThreadedProducer<Complaints> {
-        &self.producers[0]
+    fn client(&self) -> &impl rdkafka::producer::Producer<Complaints> {
+        self.producers[0].client()
     }
 
     fn failure(&self, doing: &str, error: &KafkaError) -> Error {
-        self.cluster.failure(doing, error, self.producer().context())
+        self.cluster.failure(doing, error, self.client().context())
     }
 
     pub fn begin(&self) -> Result<()> {
-        self.producer().begin_transaction().map_err(|error| self.failure("beginning a transaction", &error))
+        self.client().begin_transaction().map_err(|error| self.failure("beginning a transaction", &error))
     }
 
-    pub fn send(&mut self, record: Record<'_>) -> Result<()> {
-        let size =
-            RECORD_OVERHEAD + record.key.map_or(0, <[u8]>::len) + record.payload.map_or(0, <[u8]>::len);
+    pub fn send(&mut self, record: &Record<'_>) -> Result<()> {
+        let size = RECORD_OVERHEAD + record.key.len() + record.value.bytes().map_or(0, <[u8]>::len);
         if self.window.lacks_room_for(size) {
             self.flush()?;
         }
         self.window.add(size);
-        self.producer().send(record).map_err(|(error, _)| self.failure("sending a record", &error))
+        self.producers[0].send(record).map_err(|error| self.failure("sending a record", &error))
     }
 
     /// Waits until the brokers have answered for every record sent.
@@ -123,25 +127,14 @@ impl Transactor {
         if !self.window.clear() {
             return Ok(());
         }
-        self.persist("sending records", || {
-            // The wrapper's flush sleeps in steps of 100 ms; the native one is woken.
-            // SAFETY: the pointer is that of a live producer, and the call is thread-safe.
-            #[allow(unsafe_code)]
-            let outcome = unsafe {
-                bindings::rd_kafka_flush(self.producer().client().native_ptr(), SLICE.as_millis() as i32)
-            };
-            match outcome {
-                RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR => Ok(()),
-                error => Err(KafkaError::Flush(error.into())),
-            }
-        })
+        self.persist("sending records", |producer| producer.flush(SLICE))
     }
 
     /// An error leaves the outcome unknown: only the state topic can tell.
     pub fn commit(&mut self) -> Result<()> {
         self.flush()?;
         let began = Instant::now();
-        self.persist("committing a transaction", || self.producer().commit_transaction(SLICE))?;
+        self.persist("committing a transaction", |producer| producer.client().commit_transaction(SLICE))?;
         self.window.committed(began.elapsed());
         self.producers.rotate_left(1);
         Ok(())
@@ -149,13 +142,13 @@ impl Transactor {
 
     /// Spares consumers the wait for the transaction's timeout, if the broker can be reached.
     pub fn try_to_abort(&self) {
-        drop(self.producer().abort_transaction(SLICE));
+        drop(self.client().abort_transaction(SLICE));
     }
 
-    fn persist(&self, doing: &str, mut attempt: impl FnMut() -> KafkaResult<()>) -> Result<()> {
+    fn persist(&mut self, doing: &str, attempt: impl Fn(&mut Producer) -> KafkaResult<()>) -> Result<()> {
         let until = Instant::now() + self.longest_wait;
         loop {
-            let Err(error) = attempt() else { return Ok(()) };
+            let Err(error) = attempt(&mut self.producers[0]) else { return Ok(()) };
             let may_pass = match &error {
                 KafkaError::Transaction(error) => error.is_retriable(),
                 other => other.rdkafka_error_code() == Some(Code::OperationTimedOut),

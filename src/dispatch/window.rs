@@ -10,7 +10,8 @@ use std::{
 };
 
 pub(super) const LARGEST: usize = 16 << 20;
-const USUAL: usize = 1 << 20;
+/// Smaller requests cost the broker and librdkafka more for each record.
+const USUAL: usize = 2560 << 10;
 const SMALLEST: usize = 256 << 10;
 /// A few times what a source writes, so that waiting for answers is the smaller part of its time.
 const BYTES_PER_MILLISECOND: usize = 800 << 10;
@@ -22,6 +23,8 @@ static BUSY: AtomicUsize = AtomicUsize::new(0);
 pub(super) struct Window {
     /// How long the last commits took. Each is one round trip, whatever the transaction held.
     round_trips: [Duration; 3],
+    /// Worked out at the first record of each window.
+    room: usize,
     unanswered: usize,
     has_filled: bool,
     is_busy: bool,
@@ -36,7 +39,7 @@ impl Window {
 
     /// Whether what has been sent must be answered before `bytes` more may go.
     pub fn lacks_room_for(&mut self, bytes: usize) -> bool {
-        let is_full = self.unanswered + bytes > self.size(BUSY.load(Relaxed));
+        let is_full = self.unanswered > 0 && self.unanswered + bytes > self.room;
         if is_full {
             self.has_filled = true;
             self.set_busy(true);
@@ -45,6 +48,9 @@ impl Window {
     }
 
     pub fn add(&mut self, bytes: usize) {
+        if self.unanswered == 0 {
+            self.room = self.size(BUSY.load(Relaxed));
+        }
         self.unanswered += bytes;
     }
 
@@ -86,7 +92,7 @@ mod tests {
             window.committed(Duration::from_millis(millis));
             window.size(1) >> 10
         });
-        assert_eq!(sizes, [1024, 1024, 1024, 1024, 8000, 8000, 8000, 16384, 1024]);
+        assert_eq!(sizes, [2560, 2560, 2560, 2560, 8000, 8000, 8000, 16384, 2560]);
         assert_eq!([2, 100].map(|sharers| window.size(sharers)), [USUAL / 2, SMALLEST]);
     }
 }

@@ -2,16 +2,17 @@
 
 use std::sync::{Arc, atomic::AtomicBool};
 
-use rdkafka::message::{Header, OwnedHeaders};
 use rowcall_change::Result;
 
 use super::{
     Cache, Cluster, Stored, TopicReport,
     cache::Bookmark,
+    producer::{NOW, Payload, Record},
     state_log,
-    transactor::{Record, Transactor},
+    transactor::{TURNS, Transactor},
 };
 use crate::{
+    clock::now_micros,
     config::Source,
     engine::{Commit, HEAD_KEY, Head, StateWrite},
     failpoint,
@@ -43,7 +44,8 @@ impl Writer {
         topics: &TopicReport,
         cache: Option<Arc<Cache>>,
     ) -> Result<Self> {
-        let ids = ["1", "2"].map(|turn| cluster.transactional_id(&format!("{}.{turn}", source.name)));
+        let ids = (1..=TURNS).map(|turn| cluster.transactional_id(&format!("{}.{turn}", source.name)));
+        let ids: Vec<_> = ids.collect();
         Ok(Self {
             transactor: Transactor::fence(cluster, &ids, topics.batch_size())?,
             state_topic: cluster.state_topic(&source.name),
@@ -78,18 +80,28 @@ impl Writer {
     }
 
     pub(super) fn add(&mut self, commit: &mut Commit) -> Result<()> {
-        for start in commit.starts() {
-            let headers = OwnedHeaders::new_with_capacity(2)
-                .insert(Header { key: "content-type", value: Some("application/cloudevents+json") })
-                .insert(Header { key: "idempotency-key", value: Some(&start.id.hex()) });
-            let topic = &self.source.triggers[start.trigger].topic;
-            self.transactor.send(Record::to(topic).key(start.key).payload(start.message).headers(headers))?;
+        let (bytes, unix_millis) = (Arc::new(std::mem::take(&mut commit.bytes)), now_micros() / 1000);
+        for start in &commit.starts {
+            self.transactor.send(&Record {
+                topic: &self.source.triggers[start.trigger].topic,
+                partition: None,
+                key: &commit.keys[start.key.clone()],
+                value: Payload::Shared(&bytes, start.message.clone()),
+                headers: &[
+                    (c"content-type", b"application/cloudevents+json"),
+                    (c"idempotency-key", &start.id.hex()),
+                ],
+                unix_millis,
+            })?;
         }
         for (id, letter) in &commit.dead_letters {
-            let id = id.hex();
-            self.transactor.send(Record {
-                payload: letter.as_deref(),
-                ..Record::to(&self.dead_letters_topic).key(&id)
+            self.transactor.send(&Record {
+                topic: &self.dead_letters_topic,
+                partition: None,
+                key: &id.hex(),
+                value: letter.as_deref().map_or(Payload::Tombstone, Payload::Copied),
+                headers: &[],
+                unix_millis,
             })?;
         }
         for (key, value) in &commit.requests {
@@ -153,9 +165,9 @@ pub(super) fn send_versioned(
     value: Option<&[u8]>,
     buffer: &mut Vec<u8>,
 ) -> Result<()> {
-    let payload = value.map(|value| {
+    let value = value.map_or(Payload::Tombstone, |value| {
         state_log::encode(value, buffer);
-        &buffer[..]
+        Payload::Copied(buffer)
     });
-    transactor.send(Record { payload, ..Record::to(topic).partition(0).key(key) })
+    transactor.send(&Record { topic, partition: Some(0), key, value, headers: &[], unix_millis: NOW })
 }

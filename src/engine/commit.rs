@@ -8,9 +8,11 @@ use super::{Head, Id, StateWrite};
 
 #[derive(Debug, Default)]
 pub struct Commit {
-    /// The starts' keys and messages, back to back.
-    pub(super) bytes: Vec<u8>,
-    starts: Vec<(usize, Id, Range<usize>, Range<usize>)>,
+    /// The starts' messages, each after the key that it was written with.
+    pub bytes: Vec<u8>,
+    /// The keys again, close together: the thread that sends them touches no message.
+    pub keys: Vec<u8>,
+    pub starts: Vec<Start>,
     /// `None` resolves the dead letter.
     pub dead_letters: Vec<(Id, Option<Vec<u8>>)>,
     pub(super) dead_letter_bytes: usize,
@@ -23,12 +25,15 @@ pub struct Commit {
     pub(super) is_awaited: bool,
 }
 
-pub struct Start<'a> {
+#[derive(Debug)]
+pub struct Start {
     /// An index into the source's triggers.
     pub trigger: usize,
     pub id: Id,
-    pub key: &'a [u8],
-    pub message: &'a [u8],
+    /// In the commit's `keys`.
+    pub key: Range<usize>,
+    /// In its `bytes`.
+    pub message: Range<usize>,
 }
 
 /// What a record costs beside its bytes, here and in the producer.
@@ -40,13 +45,8 @@ impl Commit {
         Self { head, ..Self::default() }
     }
 
-    pub fn starts(&self) -> impl Iterator<Item = Start<'_>> {
-        self.starts.iter().map(|(trigger, id, key, message)| Start {
-            trigger: *trigger,
-            id: *id,
-            key: &self.bytes[key.clone()],
-            message: &self.bytes[message.clone()],
-        })
+    pub fn messages(&self) -> impl Iterator<Item = (&Start, &[u8])> {
+        self.starts.iter().map(|start| (start, &self.bytes[start.message.clone()]))
     }
 
     /// Whether it holds more than a new checkpoint, or someone waits for that.
@@ -62,11 +62,18 @@ impl Commit {
     pub fn size(&self) -> usize {
         let records = self.starts.len() + self.dead_letters.len() + self.requests.len();
         let state: usize = self.state_writes.iter().map(StateWrite::size).sum();
-        self.bytes.len() + self.dead_letter_bytes + records * RECORD_OVERHEAD + state + self.tally.size()
+        self.bytes.len()
+            + self.keys.len()
+            + self.dead_letter_bytes
+            + records * RECORD_OVERHEAD
+            + state
+            + self.tally.size()
     }
 
     pub(super) fn push_start(&mut self, trigger: usize, id: Id, key: Range<usize>, message: Range<usize>) {
-        self.starts.push((trigger, id, key, message));
+        let from = self.keys.len();
+        self.keys.extend_from_slice(&self.bytes[key]);
+        self.starts.push(Start { trigger, id, key: from..self.keys.len(), message });
     }
 
     /// An empty commit with room for about as much as this one holds.
@@ -74,6 +81,7 @@ impl Commit {
         let room = (self.bytes.len() + self.bytes.len() / 8).min(1 << 20);
         Self {
             bytes: Vec::with_capacity(room),
+            keys: Vec::with_capacity(self.keys.len().min(room)),
             starts: Vec::with_capacity(self.starts.len()),
             ..Self::default()
         }

@@ -5,7 +5,10 @@ use std::ops::Range;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use rowcall_change::{Change, Table, Value, write_json_string};
 
-use super::{Id, Plan};
+use super::{
+    Id, Plan,
+    rows::{Field, Rows, quoted, write_list, write_row},
+};
 use crate::rules::is_credential;
 
 const BEFORE_ID: &[u8] = br#"{"specversion":"1.0","type":"rowcall.workflow.start.v1","id":""#;
@@ -46,13 +49,6 @@ pub(super) struct Written {
     left_out: Vec<usize>,
 }
 
-#[derive(Clone)]
-struct Field {
-    column: usize,
-    /// `"name":`
-    label: Box<[u8]>,
-}
-
 /// The parts of a trigger's messages that stay the same for one shape of its table.
 pub(super) struct Template {
     /// From the quote that ends `id` to the end of `source`.
@@ -68,6 +64,7 @@ pub(super) struct Template {
     key_is_secret: bool,
     /// It writes the rows of a batch, not whole messages.
     is_batched: bool,
+    rows: Rows,
 }
 
 impl Template {
@@ -75,10 +72,7 @@ impl Template {
         let trigger = &plan.triggers()[trigger];
         let named = |column: &usize| trigger.columns.iter().any(|name| name.value == table.columns[*column]);
         let secret = |column: &usize| is_credential(&table.columns[*column]) && !named(column);
-        let field = |column: usize| Field {
-            column,
-            label: [&quoted(&table.columns[column])[..], b":"].concat().into(),
-        };
+        let field = |column: usize| Field::new(column, &table.columns[column]);
         let wanted = (0..table.columns.len()).filter(|column| trigger.all_columns || named(column));
         let (credentials, carried): (Vec<_>, Vec<_>) = wanted.partition(secret);
         let name = table.name.to_string();
@@ -101,6 +95,7 @@ impl Template {
             key: table.key.iter().copied().map(field).collect(),
             key_is_secret: table.key.iter().any(secret),
             is_batched: trigger.batch.is_some(),
+            rows: Rows::default(),
         }
     }
 
@@ -237,9 +232,15 @@ impl Template {
         out.extend_from_slice(&message.occasion.id.hex());
         out.extend_from_slice(&self.source);
         if !subject.is_empty() {
-            let subject = String::from_utf8_lossy(&out[subject]).into_owned();
             out.extend_from_slice(br#","subject":"#);
-            write_json_string(&subject, out);
+            if out[subject.clone()].iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'-') {
+                out.push(b'"');
+                out.extend_from_within(subject);
+                out.push(b'"');
+            } else {
+                let subject = String::from_utf8_lossy(&out[subject]).into_owned();
+                write_json_string(&subject, out);
+            }
         }
         out.extend_from_slice(br#","time":""#);
         out.extend_from_slice(message.time.as_bytes());
@@ -289,20 +290,7 @@ impl Template {
         } else {
             self.write_attributes(message, subject, change.action.name(), out);
         }
-        out.extend_from_slice(br#""changed":"#);
-        write_list(*b"{}", fields.iter().filter(|field| change.changed(field.column)), out, |field, out| {
-            let (old, new) = change.values(field.column);
-            out.extend_from_slice(&field.label);
-            out.extend_from_slice(br#"{"oldVal":"#);
-            old.write_json(out);
-            out.extend_from_slice(br#","newVal":"#);
-            new.write_json(out);
-            out.push(b'}');
-        });
-        out.extend_from_slice(br#","newData":"#);
-        write_row(change.new, fields, out);
-        out.extend_from_slice(br#","oldData":"#);
-        write_row(change.old, fields, out);
+        self.rows.write(change, fields, out);
         out.extend_from_slice(br#","key":"#);
         write_row(self.keyed_row(change).filter(|_| !self.key_is_secret), &self.key, out);
         out.extend_from_slice(br#","variables":"#);
@@ -315,37 +303,6 @@ impl Template {
         }
         out.extend_from_slice(if self.is_batched { b"}" } else { b"}}" });
     }
-}
-
-fn write_row(row: Option<&[Value<'_>]>, fields: &[Field], out: &mut Vec<u8>) {
-    let Some(row) = row else { return out.extend_from_slice(b"{}") };
-    write_list(*b"{}", fields, out, |field, out| {
-        out.extend_from_slice(&field.label);
-        row[field.column].write_json(out);
-    });
-}
-
-#[inline]
-fn write_list<T>(
-    brackets: [u8; 2],
-    items: impl IntoIterator<Item = T>,
-    out: &mut Vec<u8>,
-    write: impl Fn(T, &mut Vec<u8>),
-) {
-    out.push(brackets[0]);
-    for (index, item) in items.into_iter().enumerate() {
-        if index > 0 {
-            out.push(b',');
-        }
-        write(item, out);
-    }
-    out.push(brackets[1]);
-}
-
-fn quoted(text: &str) -> Vec<u8> {
-    let mut json = Vec::new();
-    write_json_string(text, &mut json);
-    json
 }
 
 /// Commit times as text. A transaction's changes share one, so the last is kept.

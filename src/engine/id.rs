@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::clock::now_micros;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct Id(pub(super) [u8; 16]);
@@ -66,7 +68,7 @@ impl Seed {
 /// A name that nothing else has had. The clock is in it because `fastrand` seeds itself from the
 /// time since boot.
 pub fn random_name() -> String {
-    format!("{:x}{:016x}", jiff::Timestamp::now().as_microsecond(), fastrand::u64(..))
+    format!("{:x}{:016x}", now_micros(), fastrand::u64(..))
 }
 
 #[cfg(test)]

@@ -17,6 +17,7 @@ mod plan;
 mod recall;
 mod request;
 mod roster;
+mod rows;
 mod state;
 mod task;
 #[cfg(test)]
@@ -88,6 +89,8 @@ pub struct Engine {
     sweeper: Sweeper,
     /// By the address of the table, which each binding keeps alive.
     bindings: HashMap<*const Table, Box<Binding>, foldhash::fast::RandomState>,
+    /// The binding of the last change's table, which is not in `bindings` meanwhile.
+    latest: Option<Box<Binding>>,
     filling: Commit,
     batches: Batches,
     decisions: Vec<(usize, Decision)>,
@@ -141,6 +144,7 @@ impl Engine {
             roster_changed: false,
             batches: Batches::default(),
             bindings: HashMap::default(),
+            latest: None,
             filling: Commit::default(),
             decisions: Vec::new(),
             position: String::new(),
@@ -163,13 +167,18 @@ impl Engine {
     }
 
     pub fn change(&mut self, change: &Change<'_>) -> Result<()> {
-        let address = Rc::as_ptr(change.table);
-        let Some(mut binding) = self.bindings.remove(&address).or_else(|| self.bind(change.table)) else {
-            return Ok(());
-        };
+        let latest = self.latest.take_if(|latest| Rc::ptr_eq(&latest.table, change.table));
+        let Some(mut binding) = latest.or_else(|| self.switch_to(change.table)) else { return Ok(()) };
         let result = self.apply(change, &mut binding);
-        self.bindings.insert(address, binding);
+        self.latest = Some(binding);
         result
+    }
+
+    fn switch_to(&mut self, table: &Rc<Table>) -> Option<Box<Binding>> {
+        if let Some(latest) = self.latest.take() {
+            self.bindings.insert(Rc::as_ptr(&latest.table), latest);
+        }
+        self.bindings.remove(&Rc::as_ptr(table)).or_else(|| self.bind(table))
     }
 
     /// Each of the table's triggers, by its index, with what it makes of the change.

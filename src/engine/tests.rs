@@ -63,7 +63,7 @@ impl Topics {
     fn commit(&self, commit: Commit, engine: &mut Engine) {
         self.starts
             .borrow_mut()
-            .extend(commit.starts().map(|start| serde_json::from_slice::<Json>(start.message).unwrap()));
+            .extend(commit.messages().map(|(_, message)| serde_json::from_slice::<Json>(message).unwrap()));
         for StateWrite { key, value } in commit.state_writes {
             match value {
                 Some(value) => self.state.borrow_mut().insert(key.to_vec(), value.to_vec()),
@@ -192,9 +192,9 @@ fn a_start_fits_its_limit_and_names_what_it_left_out() {
         (0..5).for_each(|position| create(&mut engine, &row, position, 0));
 
         let mut rows = 0;
-        for start in cut(&mut engine, 0).unwrap().starts() {
-            assert!(start.key.len() + start.message.len() <= LIMIT, "seed {seed}");
-            let data = serde_json::from_slice::<Json>(start.message).unwrap()["data"].take();
+        for (start, message) in cut(&mut engine, 0).unwrap().messages() {
+            assert!(start.key.len() + message.len() <= LIMIT, "seed {seed}");
+            let data = serde_json::from_slice::<Json>(message).unwrap()["data"].take();
             for data in data.get("rows").map_or(vec![data.clone()], |rows| rows.as_array().unwrap().clone()) {
                 rows += 1;
                 let is_omitted = |n: usize| {
@@ -326,7 +326,7 @@ fn expressions_over_whole_rows_leak_no_credential() {
     };
     engine.change(&change).unwrap();
     let commit = cut(&mut engine, 1).unwrap();
-    let start: Json = serde_json::from_slice(commit.starts().next().unwrap().message).unwrap();
+    let start: Json = serde_json::from_slice(commit.messages().next().unwrap().1).unwrap();
     let variables =
         json!({"row": {"id": 1}, "diff": {"id": {"oldVal": null, "newVal": 1}}, "named": "asked for"});
     assert_eq!(start["data"]["variables"], variables);
@@ -349,7 +349,7 @@ fn an_old_dead_letter_starts_once_despite_a_later_window_and_a_new_state() {
     }
     create(&mut engine, &[Value::Number("1")], 2, 101 * SECOND);
     let commit = cut(&mut engine, 3).unwrap();
-    assert_eq!((commit.starts().count(), commit.head.dead_letters), (2, 0));
+    assert_eq!((commit.starts.len(), commit.head.dead_letters), (2, 0));
 }
 
 #[test]

@@ -21,6 +21,8 @@ use crate::runtime::{
     http::{ApiError, Running},
 };
 
+use crate::lock::lock;
+
 /// The store of whichever configuration is in force.
 #[derive(Clone)]
 pub struct Stores {
@@ -35,7 +37,7 @@ impl Stores {
 
     pub fn get(&self) -> Result<Store, Fault> {
         let config = self.running.borrow().clone();
-        let mut last = self.last.lock().expect("no holder panics");
+        let mut last = lock(&self.last);
         match last.as_ref().filter(|store| Arc::ptr_eq(&store.config, &config)) {
             Some(store) => Ok(store.clone()),
             None => Ok(last.insert(Store::new(&config)?).clone()),

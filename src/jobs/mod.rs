@@ -24,14 +24,10 @@ pub use start::on_demand;
 pub use store::{Filter, Job, Status, Store};
 pub use worker::{gap_problem, work};
 
-use crate::config::{Config, Trigger};
+use crate::config::Config;
 
 /// The topics on which triggers start the workflows that are defined here.
 pub fn topics(config: &Config) -> BTreeSet<String> {
-    let served = triggers(config).filter(|trigger| config.workflow(&trigger.workflow).is_some());
-    served.map(|trigger| trigger.topic.clone()).collect()
-}
-
-fn triggers(config: &Config) -> impl Iterator<Item = &Trigger> {
-    config.sources.iter().flat_map(|source| &source.triggers)
+    let served = config.triggers().filter(|(_, trigger)| config.workflow(&trigger.workflow).is_some());
+    served.map(|(_, trigger)| trigger.topic.clone()).collect()
 }

@@ -10,7 +10,7 @@ use rowcall_change::Error;
 use rowcall_postgres::sql::{Address, Client, Failure};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::runtime::Fault;
+use crate::{lock::lock, runtime::Fault};
 
 /// The database is the application's, and has few connections to spare.
 const LONGEST_IDLE: Duration = Duration::from_secs(10);
@@ -46,7 +46,7 @@ impl Pool {
     pub async fn get(self: &Arc<Self>) -> Result<Connection, Failure> {
         self.sweeper.call_once(|| drop(tokio::spawn(sweep(Arc::downgrade(self)))));
         let room = self.room.clone().acquire_owned().await.expect("it is never closed");
-        let idle = std::iter::from_fn(|| self.idle.lock().expect("no holder panics").pop())
+        let idle = std::iter::from_fn(|| lock(&self.idle).pop())
             .find_map(|(mut client, _)| client.is_reusable().then_some(client));
         let client = match idle {
             Some(client) => client,
@@ -71,7 +71,7 @@ async fn sweep(pool: Weak<Pool>) {
     loop {
         tokio::time::sleep(LONGEST_IDLE / 4).await;
         let Some(pool) = pool.upgrade() else { return };
-        pool.idle.lock().expect("no holder panics").retain(|(_, used)| used.elapsed() < LONGEST_IDLE);
+        lock(&pool.idle).retain(|(_, used)| used.elapsed() < LONGEST_IDLE);
     }
 }
 
@@ -94,7 +94,7 @@ impl Drop for Connection {
         if let Some(mut client) = self.client.take()
             && client.is_reusable()
         {
-            self.pool.idle.lock().expect("no holder panics").push((client, Instant::now()));
+            lock(&self.pool.idle).push((client, Instant::now()));
         }
     }
 }

@@ -89,8 +89,8 @@ impl<'a> Start<'a> {
     /// The trigger knows where the schema ends, if its name holds a dot.
     pub fn table(&self, config: &Config) -> Option<TableName> {
         let text = self.table_text()?;
-        let trigger = super::triggers(config).find(|trigger| Some(&trigger.id) == self.trigger.as_ref());
-        let configured = trigger.map(|trigger| trigger.table.value.resolve("public"));
+        let trigger = self.trigger.as_ref().and_then(|id| config.trigger(id));
+        let configured = trigger.map(|(_, trigger)| trigger.table.value.resolve("public"));
         let split = || text.split_once('.').map(|(schema, name)| TableName::new(schema, name));
         configured.filter(|table| table.to_string() == text).or_else(split)
     }

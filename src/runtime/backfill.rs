@@ -5,8 +5,11 @@ use std::{cell::RefCell, collections::VecDeque, convert::Infallible, time::Durat
 use rowcall_change::{Checkpoint, Page, Pages, Result};
 use tokio::{sync::Notify, time::sleep};
 
-use super::{Site, observer::now_micros};
-use crate::engine::{Backfill, Engine};
+use super::Site;
+use crate::{
+    clock::now_micros,
+    engine::{Backfill, Engine},
+};
 
 pub const PAGE_ROWS: usize = 5000;
 /// The stream takes pages in about four times a second.

@@ -32,7 +32,6 @@ pub use databases::{default_schema, postgres_settings};
 pub use fault::Fault;
 pub use guard::{made_token_file, reachable};
 pub use lifecycle::{establish, remove};
-pub use observer::now_micros;
 pub use offline::{CheckWorkflows, load_sites};
 pub use process::{Signals, spawn_source_thread};
 pub use reload::try_site;

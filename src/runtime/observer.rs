@@ -16,13 +16,11 @@ use super::{
     rates::{Counts, Rates},
 };
 use crate::{
+    clock::now_micros,
     dispatch::Observer,
     engine::{Head, Outcome, Plan, Tally, history::Spell},
+    lock::lock,
 };
-
-pub fn now_micros() -> i64 {
-    jiff::Timestamp::now().as_microsecond()
-}
 
 fn seconds_between(earlier_micros: i64, later_micros: i64) -> f64 {
     later_micros.saturating_sub(earlier_micros).max(0) as f64 / 1e6
@@ -37,7 +35,7 @@ static LAGS: Mutex<BTreeMap<String, Lag>> = Mutex::new(BTreeMap::new());
 
 impl Lag {
     fn all() -> std::sync::MutexGuard<'static, BTreeMap<String, Self>> {
-        LAGS.lock().expect("no holder panics")
+        lock(&LAGS)
     }
 
     pub fn of(source: &str) -> Self {

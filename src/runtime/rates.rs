@@ -7,6 +7,8 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
+use crate::lock::lock;
+
 pub const STEP_SECONDS: i64 = 5;
 pub const STEPS: i64 = 120;
 
@@ -30,7 +32,7 @@ pub struct Rates(Arc<Mutex<BTreeMap<String, Series>>>);
 impl Rates {
     pub fn add<'a>(&self, now_micros: i64, decided: impl Iterator<Item = (&'a String, Counts)>) {
         let step = now_micros / 1_000_000 / STEP_SECONDS * STEP_SECONDS;
-        let mut all = self.0.lock().expect("no holder panics");
+        let mut all = lock(&self.0);
         for (trigger, counts) in decided {
             let series = match all.get_mut(trigger) {
                 Some(series) => series,
@@ -45,7 +47,7 @@ impl Rates {
     }
 
     pub fn recent(&self, now_micros: i64) -> BTreeMap<String, Series> {
-        let mut all = self.0.lock().expect("no holder panics");
+        let mut all = lock(&self.0);
         all.values_mut().for_each(|series| series.forget_before(now_micros / 1_000_000));
         all.retain(|_, series| !series.0.is_empty());
         all.clone()

@@ -8,9 +8,9 @@ use super::{
     CheckWorkflows, Fault, Site, Survey,
     board::{Board, SourceState},
     load_sites,
-    observer::now_micros,
 };
 use crate::{
+    clock::now_micros,
     config::{Config, Loaded},
     dispatch::{Cluster, Reader, survey_topics},
 };

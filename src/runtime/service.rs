@@ -16,13 +16,12 @@ use tokio::{
 use tracing::Instrument;
 
 use super::{
-    CheckWorkflows, Fault, Replica, Signals, http, load_sites, metrics,
-    observer::now_micros,
-    reload,
+    CheckWorkflows, Fault, Replica, Signals, http, load_sites, metrics, reload,
     source::{Orders, Post},
     spawn_source_thread,
 };
 use crate::{
+    clock::now_micros,
     config::{Config, Loaded},
     dispatch::{Cluster, Group, member_name},
     engine::{Plan, random_name},

@@ -11,7 +11,7 @@ mod tests;
 use std::{
     collections::{BTreeMap, VecDeque},
     sync::{
-        Arc, Mutex, MutexGuard,
+        Arc, Mutex,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
 };
@@ -23,7 +23,11 @@ pub use self::{
     recorder::Recorder,
 };
 use super::{Head, Plan, random_name};
-use crate::config::{Config, Source, Trigger};
+use crate::{
+    clock::now_micros,
+    config::{Config, Source, Trigger},
+    lock::lock,
+};
 
 /// What is dropped at a time.
 const PAGE_BYTES: usize = 16 << 10;
@@ -32,10 +36,6 @@ const PAGE_OVERHEAD: usize = 128;
 /// Records keep their configuration alive, so those of old ones go when these have this many
 /// triggers together. One counts as at least twenty.
 const MOST_OLD_TRIGGERS: usize = 2_000;
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("no holder panics")
-}
 
 /// One stretch of reading a source, under one configuration.
 pub struct Spell {
@@ -104,6 +104,8 @@ impl Shape {
 pub struct Page {
     pub shape: Arc<Shape>,
     bytes: Vec<u8>,
+    /// The time of its last record.
+    last_micros: i64,
 }
 
 impl Page {
@@ -136,7 +138,7 @@ pub struct Shelf {
 }
 
 impl Shelf {
-    fn append(&mut self, shape: &Arc<Shape>, records: &[u8]) {
+    fn append(&mut self, shape: &Arc<Shape>, records: &[u8], last_micros: i64) {
         match self.pages.back_mut().filter(|last| last.takes(shape, records.len())) {
             Some(last) => {
                 self.size -= last.size();
@@ -144,8 +146,13 @@ impl Shelf {
                 let room = (page.bytes.len() + records.len()).next_power_of_two();
                 page.bytes.reserve_exact(room - page.bytes.len());
                 page.bytes.extend_from_slice(records);
+                page.last_micros = last_micros;
             }
-            None => self.pages.push_back(Arc::new(Page { shape: shape.clone(), bytes: records.to_vec() })),
+            None => self.pages.push_back(Arc::new(Page {
+                shape: shape.clone(),
+                bytes: records.to_vec(),
+                last_micros,
+            })),
         }
         self.size += self.pages.back().map_or(0, |last| last.size());
     }
@@ -154,7 +161,7 @@ impl Shelf {
     fn drop_oldest(&mut self, is_full: bool) -> usize {
         self.is_full = is_full;
         let Some(page) = self.pages.pop_front() else { return 0 };
-        self.dropped_through_micros = record::split(&page.bytes).last().map(|last| last.stamp().micros);
+        self.dropped_through_micros = Some(page.last_micros);
         self.size -= page.size();
         page.size()
     }
@@ -251,7 +258,7 @@ impl History {
         }
         let last = store.sources.get(&plan.source.name).map(|stock| &stock.last_spell);
         let continued = last.filter(|last| stored.is_some_and(|stored| last.settle(stored)));
-        let now = jiff::Timestamp::now().as_microsecond();
+        let now = now_micros();
         let since = |Watch { table, actions }| {
             let before = continued.and_then(|last| last.watched.get(&table));
             let unbroken = before.filter(|(read, _)| read.union(actions) == *read);
@@ -273,9 +280,9 @@ impl History {
         Some(Recorder::new(self.clone(), spell))
     }
 
-    fn append<'a>(&self, runs: impl Iterator<Item = (&'a Arc<Shape>, &'a [u8])>) {
+    fn append<'a>(&self, runs: impl Iterator<Item = (&'a Arc<Shape>, &'a [u8], i64)>) {
         let store = &mut *lock(&self.0);
-        for (shape, records) in runs {
+        for (shape, records, last_micros) in runs {
             let stock = store.sources.get_mut(&shape.spell.source.name).expect("its spell has begun");
             let shelves = match stock.shelves.get_mut(&shape.table.name) {
                 Some(shelves) => shelves,
@@ -283,7 +290,7 @@ impl History {
             };
             let shelf = &mut shelves[usize::from(shape.is_of_backfill)];
             store.size -= shelf.size;
-            shelf.append(shape, records);
+            shelf.append(shape, records, last_micros);
             store.size += shelf.size;
         }
         store.trim();

@@ -9,14 +9,17 @@ use super::{
     History, PAGE_BYTES, Shape, Spell,
     record::{self, Stamp, Verdict},
 };
-use crate::engine::{Head, envelope::Origin};
+use crate::{
+    clock::now_micros,
+    engine::{Head, envelope::Origin},
+};
 
 pub struct Recorder {
     history: History,
     spell: Arc<Spell>,
     buffer: Vec<u8>,
-    /// Where each run of records of one shape begins.
-    runs: Vec<(Arc<Shape>, usize)>,
+    /// Where each run of records of one shape begins, and the time of its last.
+    runs: Vec<(Arc<Shape>, usize, i64)>,
     /// Where the last record begins.
     open: usize,
     serial: u64,
@@ -53,14 +56,15 @@ impl Recorder {
             self.flush();
         }
         self.open = self.buffer.len();
-        if self.runs.last().is_none_or(|(last, _)| !Arc::ptr_eq(last, shape)) {
-            self.runs.push((shape.clone(), self.open));
-        }
         self.serial += 1;
         let micros = match origin {
             Origin::STREAM => change.transaction.commit_micros,
-            _ => jiff::Timestamp::now().as_microsecond(),
+            _ => now_micros(),
         };
+        match self.runs.last_mut().filter(|(last, ..)| Arc::ptr_eq(last, shape)) {
+            Some((.., last_micros)) => *last_micros = micros,
+            None => self.runs.push((shape.clone(), self.open, micros)),
+        }
         let stamp = Stamp { sequence, serial: self.serial, micros };
         record::write_change(change, stamp, origin, &shape.withheld, &mut self.buffer);
         record::seal(&mut self.buffer[self.open..]);
@@ -79,8 +83,12 @@ impl Recorder {
     }
 
     fn flush(&mut self) {
-        let ends = self.runs.iter().skip(1).map(|(_, start)| *start).chain([self.buffer.len()]);
-        let runs = self.runs.iter().zip(ends).map(|((shape, start), end)| (shape, &self.buffer[*start..end]));
+        let ends = self.runs.iter().skip(1).map(|(_, start, _)| *start).chain([self.buffer.len()]);
+        let runs = self
+            .runs
+            .iter()
+            .zip(ends)
+            .map(|((shape, start, micros), end)| (shape, &self.buffer[*start..end], *micros));
         self.history.append(runs);
         self.runs.clear();
         self.buffer.clear();

@@ -13,7 +13,6 @@ use crate::{
         Store,
         databases::{Databases, is_same_database},
         run::{ASSUME_ROLE, rows_as_json},
-        triggers,
         worker::gap_problem,
     },
     runtime::{Fault, Site},
@@ -88,8 +87,8 @@ pub async fn online(
         return Err(fault);
     }
     for root in &config.workflows {
-        let started_by = triggers(config).filter(|trigger| trigger.workflow == root.name);
-        let tables: Vec<_> = started_by.map(|trigger| trigger.table.value.resolve("public")).collect();
+        let started_by = config.triggers().filter(|(_, trigger)| trigger.workflow == root.name);
+        let tables: Vec<_> = started_by.map(|(_, trigger)| trigger.table.value.resolve("public")).collect();
         let tracks_row = config.has_optimistic_step(root);
         let steps = with_roles(config, root).into_iter();
         for (step, role) in

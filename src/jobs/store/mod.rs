@@ -226,9 +226,9 @@ impl Store {
         let message = on_demand(config, workflow, params, key)?;
         let start = Start::parse(&message).expect("it was just made");
         let key = start.id.to_string();
-        let trigger = super::triggers(config).find(|trigger| trigger.workflow == workflow);
+        let trigger = config.triggers().find(|(_, trigger)| trigger.workflow == workflow);
         let topic =
-            trigger.map_or_else(|| Config::default_topic(&config.name), |trigger| trigger.topic.clone());
+            trigger.map_or_else(|| Config::default_topic(&config.name), |(_, trigger)| trigger.topic.clone());
         let arrivals = [Arrival { start, message: &message, lane: None }];
         let created = self.take_in(&mut *self.connection().await?, &topic, &arrivals, None).await? > 0;
         let job = self.list(&Filter { key: Some(key.clone()), ..Filter::default() }).await?.pop();

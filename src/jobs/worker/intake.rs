@@ -18,7 +18,7 @@ use crate::{
     config::Config,
     dispatch::{Cluster, Reader, StartFeed},
     failpoint,
-    jobs::{Store, databases::jobs_section, metrics, start::Start, store::Arrival, triggers},
+    jobs::{Store, databases::jobs_section, metrics, start::Start, store::Arrival},
     runtime::Fault,
 };
 
@@ -260,7 +260,7 @@ pub fn gap_problem(gap: &str) -> Problem {
 /// and waits for a worker that has its workflow.
 fn is_for_another_consumer(config: &Config, start: &Start<'_>) -> bool {
     config.workflow(&start.workflow).is_none()
-        && triggers(config).any(|trigger| trigger.workflow == start.workflow)
+        && config.triggers().any(|(_, trigger)| trigger.workflow == start.workflow)
 }
 
 /// The record's key names the row. The batches of a table follow each other, and rows without a key do not.
