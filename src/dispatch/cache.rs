@@ -9,7 +9,7 @@ use std::{
     fs,
     path::Path,
     sync::{
-        Arc, LazyLock, Mutex, MutexGuard, OnceLock,
+        Arc, Mutex, MutexGuard, OnceLock,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     thread::JoinHandle,
@@ -40,8 +40,8 @@ const BLOCK_CACHE_BYTES: u64 = 2 << 20;
 const RUNS_OF_KEYS: u8 = 48;
 /// Where runs cost more than merges do: rows are all read in ranges, and few keys have no [`Bloom`].
 const FEW_RUNS: u8 = 16;
-/// For all sources together, well within the usual limit of 1,024 open files.
-static OPEN_TABLES: LazyLock<Arc<DescriptorTable>> = LazyLock::new(|| Arc::new(DescriptorTable::new(384)));
+/// So that many sources stay within the usual limit of 1,024 open files.
+const OPEN_TABLES: usize = 40;
 /// Nothing reads an older snapshot, so older versions can always go.
 const NEWEST: SeqNo = SeqNo::MAX;
 
@@ -90,7 +90,7 @@ impl Cache {
         let path = slot.dir.join("tree");
         let tree = lsm_tree::Config::new(&path, seqno.clone(), SequenceNumberCounter::default())
             .use_cache(Arc::new(lsm_tree::Cache::with_capacity_bytes(BLOCK_CACHE_BYTES)))
-            .use_descriptor_table(Some(OPEN_TABLES.clone()))
+            .use_descriptor_table(Some(Arc::new(DescriptorTable::new(OPEN_TABLES))))
             .filter_block_pinning_policy(PinningPolicy::all(!holds_rows))
             .filter_block_partitioning_policy(PinningPolicy::all(holds_rows))
             .open()
