@@ -136,13 +136,6 @@ fn a_backup_from_before_the_checkpoint_is_foreign() {
     assert_eq!(accept(&subject.on(&copy), GapKind::Foreign), [""; 0]);
 }
 
-fn await_replay(primary: &Subject, standby: &Subject) {
-    let end = primary.db.value("select pg_current_wal_lsn()");
-    eventually("the standby to catch up", || {
-        standby.db.value(&format!("select pg_last_wal_replay_lsn() >= '{end}'")) == "t"
-    });
-}
-
 #[test]
 fn a_promoted_standby_without_the_slot_is_lost_or_if_it_was_behind_foreign() {
     let primary = Postgres::start();
@@ -150,7 +143,7 @@ fn a_promoted_standby_without_the_slot_is_lost_or_if_it_was_behind_foreign() {
     let standby = primary.standby("standby", &[]);
     let (early, promoted) = (subject.fork().on(&standby), subject.on(&standby));
     assert_unavailable(promoted.verify(), "standby");
-    await_replay(&subject, &promoted);
+    standby.catch_up_with(&primary);
     standby.promote();
     assert_gap(early.verify(), GapKind::Lost);
 
@@ -171,13 +164,13 @@ fn a_failover_to_a_standby_with_a_synchronised_slot_loses_and_repeats_nothing() 
         direct.at(direct.db.url_through(&format!("{},{}", standby.address(), primary.address()))),
         direct.on(&standby),
     );
-    await_replay(&direct, &follower);
+    standby.catch_up_with(&primary);
     // Until it has caught up, the copy lasts only as long as the session that makes it.
     let mut synchroniser = follower.db.client();
     eventually("the slot to be synchronised", || {
         direct.db.execute("select pg_log_standby_snapshot()");
         direct.slot("pg_replication_slot_advance(slot_name, pg_current_wal_lsn())");
-        await_replay(&direct, &follower);
+        standby.catch_up_with(&primary);
         let _ = synchroniser.batch_execute("select pg_sync_replication_slots()");
         follower.db.value("select count(*) from pg_replication_slots where synced and not temporary") == "1"
     });

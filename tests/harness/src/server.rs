@@ -14,7 +14,8 @@ use std::{
 use nix::unistd::{Uid, User};
 
 use crate::{
-    Authority, Database, Identity, Output, Port, Process, Sandbox, Signal, tools::postgres_programs, unique,
+    Authority, Database, Identity, Output, Port, Process, Sandbox, Signal, eventually,
+    tools::postgres_programs, unique,
 };
 
 const SETTINGS: &[(&str, &str)] = &[
@@ -224,6 +225,16 @@ impl Postgres {
         write_private(&standby.data_directory().join("standby.signal"), b"");
         standby.start_again();
         standby
+    }
+
+    /// Waits until this standby has replayed all that `primary` has written.
+    pub fn catch_up_with(&self, primary: &Self) {
+        // Any other database may not have been replayed yet.
+        let end = primary.existing_database("postgres").value("select pg_current_wal_lsn()");
+        let has_replayed = format!("select pg_last_wal_replay_lsn() >= '{end}'");
+        eventually("the standby to catch up", || {
+            self.existing_database("postgres").value(&has_replayed) == "t"
+        });
     }
 
     /// An independent server with what this one holds now, as if restored from a backup: the same
