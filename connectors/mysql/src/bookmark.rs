@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use rowcall_change::{Checkpoint, Error, Gap, GapKind, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::gtid::{Gtid, Gtids};
+use crate::{
+    gtid::{Gtid, Gtids},
+    writers::Writers,
+};
 
 /// How many rows of each table, by name, one transaction has had so far.
 pub type Counts = BTreeMap<String, u64>;
@@ -25,10 +28,13 @@ pub struct Bookmark {
     /// What was in the log when a stop was accepted. More of the kind in there stops nothing again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub excused: Option<Gtids>,
-    /// Those of `done` that the server lacked when a gap was accepted. If they reach it after all,
+    /// MySQL: those of `done` that the server lacked when a gap was accepted. If they reach it after all,
     /// they are not read again.
     #[serde(default, skip_serializing_if = "Gtids::is_empty")]
     pub orphans: Gtids,
+    /// MariaDB: likewise.
+    #[serde(default, skip_serializing_if = "Writers::is_empty")]
+    pub writers: Writers,
     /// The server whose log was still empty, which has no history to be known by.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub blank_server: Option<String>,

@@ -31,6 +31,14 @@ impl Gtid {
         let (Self::Mysql { number, .. } | Self::Mariadb { number, .. }) = self;
         *number
     }
+
+    /// MariaDB: the domain and the server.
+    pub fn writer(&self) -> Option<(u32, u32)> {
+        match *self {
+            Self::Mariadb { domain, server, .. } => Some((domain, server)),
+            Self::Mysql { .. } => None,
+        }
+    }
 }
 
 impl fmt::Display for Gtid {

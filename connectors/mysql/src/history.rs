@@ -75,17 +75,39 @@ impl<'a> History<'a> {
         let next = match self.compare(&stopped_at).await? {
             Some(Breach(_, next)) => next,
             // Only reading finds a damaged event. Any other gap has closed since.
-            None => Some(stopped_at).filter(|_| gap.kind != GapKind::Unreadable),
+            None => Some(stopped_at.clone()).filter(|_| gap.kind != GapKind::Unreadable),
         };
-        let Some(next) = next else { return Ok(present) };
-        Ok(Bookmark { witness: next.witness.or(present.witness), blank_server: present.blank_server, ..next })
+        let next = match next {
+            Some(next) => Bookmark {
+                witness: next.witness.or(present.witness),
+                blank_server: present.blank_server,
+                ..next
+            },
+            None => present,
+        };
+        Ok(self.expecting_the_rest(next, stopped_at))
+    }
+
+    /// MariaDB: this may be a replica that lags, which will get what was read elsewhere. What it
+    /// wrote itself and has lost will not come back.
+    fn expecting_the_rest(
+        &self,
+        mut next: Bookmark,
+        Bookmark { mut writers, begun, .. }: Bookmark,
+    ) -> Bookmark {
+        let is_own =
+            |gtid: &Gtid| gtid.writer().is_some_and(|(_, id)| self.server.starts_with(&format!("{id}:")));
+        writers.expect(|last| !self.has_head(last) && !is_own(last));
+        next.begun.retain(|(gtid, _)| !writers.expects(gtid));
+        next.begun.extend(begun.into_iter().filter(|(gtid, _)| writers.expects(gtid)));
+        Bookmark { writers, ..next }
     }
 
     pub async fn compare(&self, bookmark: &Bookmark) -> Result<Option<Breach>, Failure> {
-        let Bookmark { done, begun, witness, stop, orphans, blank_server, .. } = bookmark;
+        let Bookmark { done, begun, witness, stop, orphans, writers, blank_server, .. } = bookmark;
         let breach = |kind, reason, next| Ok(Some(Breach(Gap { kind, reason }, next)));
         let mut seen = done.clone();
-        begun.iter().for_each(|(gtid, _)| seen.insert(gtid));
+        begun.iter().filter(|(gtid, _)| !writers.expects(gtid)).for_each(|(gtid, _)| seen.insert(gtid));
         let seen = seen.without(orphans);
         let mut fork = None;
         let difference = if !self.has(&seen) {
@@ -179,11 +201,7 @@ impl<'a> History<'a> {
 
     /// MariaDB: the last transaction here of the same domain and server.
     fn last_like(&self, head: &Gtid) -> Option<&Gtid> {
-        let writer = |gtid: &Gtid| match *gtid {
-            Gtid::Mariadb { domain, server, .. } => Some((domain, server)),
-            Gtid::Mysql { .. } => None,
-        };
-        self.lasts.iter().filter(|last| writer(last) == writer(head)).max_by_key(|last| last.number())
+        self.lasts.iter().filter(|last| last.writer() == head.writer()).max_by_key(|last| last.number())
     }
 
     /// A witness that has been purged says nothing either way.

@@ -19,6 +19,7 @@ mod table;
 mod url;
 mod values;
 mod wire;
+mod writers;
 
 use std::rc::Rc;
 

@@ -11,6 +11,7 @@ use crate::support::{Subject, assert_gap, block_on, lines, numbers};
 on_both!(
     a_promoted_replica_carries_on_and_no_other_server_does,
     a_failover_that_loses_transactions_goes_on_from_where_the_logs_part,
+    accepting_a_replica_that_only_lags_starts_nothing_again,
     polling_follows_a_replica_that_has_caught_up_and_no_look_alike,
     a_purged_damaged_or_restored_log_is_a_gap,
     a_statement_stops_the_source_only_if_it_writes_to_a_watched_table,
@@ -95,6 +96,56 @@ fn a_failover_that_loses_transactions_goes_on_from_where_the_logs_part(flavour: 
         replica.promote_after(&primary);
         assert_eq!(moved.db.column("select id from t order by id"), ["1", "2", "3"]);
         assert_eq!(moved.after("insert into t values (4)"), ["create t 4"]);
+    }
+}
+
+fn accepting_a_replica_that_only_lags_starts_nothing_again(flavour: Flavour) {
+    let [primary, replica] = servers(flavour);
+    let mut subject = Subject::new(&primary, PLAIN);
+    assert_eq!(subject.after("insert into t values (1)"), ["create t 1"]);
+    let catch_up = || {
+        replica.follow(&primary);
+        replica.promote_after(&primary);
+    };
+    catch_up();
+    subject.db.execute("truncate t; insert into t values (2)");
+    let before_the_last_writer = subject.drain().len();
+    if flavour == Flavour::Mariadb {
+        subject.db.execute("set global server_id = 7");
+    }
+    subject.db.execute("insert into t values (3); insert into t values (4), (5), (6)");
+    let mut inside = subject.clone();
+    assert_eq!((before_the_last_writer, inside.read_only(2).len(), subject.read_only(4).len()), (2, 2, 4));
+
+    let (mut inside, mut after) = (inside.on(&replica), subject.on(&replica));
+    inside.accept(GapKind::Foreign);
+    after.accept(GapKind::Foreign);
+    inside.verify().unwrap();
+    subject.db.execute("insert into t values (7)");
+    catch_up();
+    assert_eq!(lines(&inside.drain()), ["create t 5", "create t 6", "create t 7"]);
+    assert_eq!(lines(&after.drain()), ["create t 7"]);
+}
+
+#[test]
+fn mariadb_ids_that_are_handed_out_again_after_a_gap_are_no_repeats() {
+    let [primary, replica] = servers(Flavour::Mariadb);
+    let mut subject = Subject::new(&primary, PLAIN);
+    assert_eq!(subject.after("insert into t values (1)"), ["create t 1"]);
+    replica.follow(&primary);
+    replica.promote_after(&primary);
+    let mut sooner = subject.clone();
+    subject.db.execute("insert into t values (2), (3); insert into t values (4), (5)");
+    assert_eq!((sooner.read_only(1).len(), subject.read_only(3).len()), (1, 3));
+
+    let mut moved = [sooner.on(&replica), subject.on(&replica)];
+    moved.iter_mut().for_each(|moved| moved.accept(GapKind::Foreign));
+    tick(&subject.db);
+    // As if the primary had been restored, and the replica followed it.
+    let id = primary.port();
+    moved[0].db.execute(&format!("set server_id = {id}; insert into t values (6); insert into t values (7)"));
+    for moved in &mut moved {
+        assert_eq!(lines(&moved.drain()), ["create t 6", "create t 7"]);
     }
 }
 

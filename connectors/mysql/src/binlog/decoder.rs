@@ -26,6 +26,7 @@ use crate::{
     bookmark::{Bookmark, Counts},
     client::Failure,
     wire::{Cursor, Malformed, Parsed},
+    writers::Writers,
 };
 
 const PARTIAL: &str = "the log lacks some of the row's values, as the session that wrote it did not have \
@@ -75,7 +76,10 @@ pub struct Decoder<'a> {
 struct Open {
     begin: Begin,
     transaction: Transaction,
-    has_witnessed: bool,
+    /// Known from its first statement on.
+    stamp: Option<i64>,
+    /// It was handed over from another server, which was further ahead.
+    is_repeat: bool,
     /// Counts every row of a watched table, so a position does not depend on which actions are watched.
     seen: Counts,
     /// What had been handed over before reading was resumed.
@@ -96,6 +100,21 @@ impl fmt::Display for Position<'_> {
 }
 
 impl Open {
+    fn date(&mut self, stamp: i64, writers: &Writers) {
+        let is_repeat = writers.is_repeat(&self.begin.gtid, stamp);
+        if writers.expects(&self.begin.gtid) && !is_repeat {
+            // The rows that were handed over belong to an earlier transaction with this id.
+            self.resumed.clear();
+        }
+        (self.stamp, self.is_repeat) = (Some(stamp), is_repeat && self.resumed.is_empty());
+    }
+
+    fn note_in(&self, writers: &mut Writers) {
+        if let Some(stamp) = self.stamp.filter(|stamp| !writers.is_repeat(&self.begin.gtid, *stamp)) {
+            writers.note(&self.begin.gtid, stamp);
+        }
+    }
+
     /// The ordinal of the table's next row, and of its first that has not been handed over before.
     fn ordinals(&self, shape: &Shape) -> (u64, u64) {
         let of = |counts: &Counts| counts.get(&shape.label).copied().unwrap_or(0);
@@ -147,7 +166,10 @@ impl<'a> Decoder<'a> {
                 let count = counts.entry(table.clone()).or_default();
                 *count = (*count).max(*seen);
             }
-            bookmark.begun.extend((!counts.is_empty()).then(|| (open.begin.gtid.clone(), counts)));
+            if !counts.is_empty() {
+                bookmark.begun.push((open.begin.gtid.clone(), counts));
+                open.note_in(&mut bookmark.writers);
+            }
         }
         let mid_transaction = bookmark.begun.len() > self.bookmark.begun.len();
         Progress { checkpoint: bookmark.checkpoint(), mid_transaction, behind: self.behind }
@@ -200,11 +222,11 @@ impl<'a> Decoder<'a> {
         let Some(open) = &mut self.open else {
             return if event.is_inert() { Ok(()) } else { Err(Malformed.into()) };
         };
-        if !open.has_witnessed
+        if open.stamp.is_none()
             && let Some(stamp) = open.begin.stamp(&event)
         {
             self.bookmark.witness = Some(place.witness(&open.begin, stamp));
-            open.has_witnessed = true;
+            open.date(stamp, &self.bookmark.writers);
         }
         match event.kind {
             event::XID | event::XA_PREPARE => self.end().await,
@@ -215,7 +237,7 @@ impl<'a> Decoder<'a> {
                 open.flaw.get_or_insert("is the server's own note that it has failed to log changes".into());
                 self.end().await
             }
-            _ if open.flaw.is_some() || event.is_inert() || event.is_begin() => Ok(()),
+            _ if open.flaw.is_some() || open.is_repeat || event.is_inert() || event.is_begin() => Ok(()),
             event::TABLE_MAP => {
                 let head = Head::parse(event.body)?;
                 let shape = self.shapes.mapped(&head).await?;
@@ -242,7 +264,8 @@ impl<'a> Decoder<'a> {
             },
             resumed: earlier.map(|index| self.bookmark.begun.remove(index).1).unwrap_or_default(),
             begin,
-            has_witnessed: false,
+            stamp: None,
+            is_repeat: false,
             seen: Counts::new(),
             savepoints: Savepoints::default(),
             flaw: None,
@@ -253,8 +276,14 @@ impl<'a> Decoder<'a> {
     async fn end(&mut self) -> Result<(), Halt> {
         let outcome = self.release().await;
         self.note(outcome)?;
-        let Some(Open { begin: Begin { gtid, .. }, flaw, .. }) = self.open.take() else { return Ok(()) };
-        let Bookmark { done, excused, stop, .. } = &mut self.bookmark;
+        let Some(open) = self.open.take() else { return Ok(()) };
+        let Bookmark { done, excused, stop, writers, begun, .. } = &mut self.bookmark;
+        open.note_in(writers);
+        let Open { begin: Begin { gtid, .. }, flaw, .. } = open;
+        // One server's transactions come in order, so the rest of an earlier one will not.
+        begun.retain(|(earlier, _)| {
+            gtid.writer().is_none() || earlier.writer() != gtid.writer() || writers.expects(earlier)
+        });
         match flaw {
             Some(flaw) if excused.as_ref().is_some_and(|excused| excused.contains(&gtid)) => {
                 tracing::warn!("transaction {gtid} {flaw}; it falls under the gap that was accepted");
@@ -359,6 +388,7 @@ impl<'a> Decoder<'a> {
         match statement {
             Statement::Begin => open.begin.is_single = false,
             Statement::XaStart => (open.begin.is_single, open.begin.is_xa) = (false, true),
+            _ if open.is_repeat => {}
             Statement::Savepoint(name) => open.savepoints.set(name),
             Statement::RollbackTo(name) if !open.savepoints.roll_back(&name) => return undone(),
             Statement::Rollback => {
