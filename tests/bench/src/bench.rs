@@ -32,6 +32,7 @@ impl<'a> Bench<'a> {
             .listener("TLS", "SSL")
             .property("ssl.keystore.type", "PEM")
             .property("ssl.keystore.location", &identity.bundle.to_string_lossy())
+            .property("num.partitions", &options.partitions.to_string())
             // With zero, the broker would look for deleted logs without a pause.
             .property("log.segment.delete.delay.ms", "100")
             .start();

@@ -154,9 +154,9 @@ impl Worker {
     }
 }
 
-/// The topic of the connector that reads `slot`, with one partition as rowcall's has here.
+/// The topic of the connector that reads `slot`, with as many partitions as rowcall's.
 pub fn create_topic(bench: &Bench, slot: &str) -> String {
     let topic = format!("{slot}.public.orders0");
-    bench.kafka.create_topic(&topic, 1, &[]);
+    bench.kafka.create_topic(&topic, bench.options.partitions, &[]);
     topic
 }

@@ -42,6 +42,9 @@ pub struct Options {
     /// Runs of each contender in the cases that compare
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..=20))]
     runs: u16,
+    /// The partitions of each contender's topic
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(i32).range(1..=1000))]
+    partitions: i32,
     /// Multiplies the size of every backlog and the length of every timed period
     #[arg(long, default_value_t = 1.0, value_parser = scale)]
     scale: f64,

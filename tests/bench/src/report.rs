@@ -59,8 +59,12 @@ impl Report {
     }
 
     /// `None` if that contender was left out.
+    fn figure(&self, label: &str, figure: &str) -> Option<&Figure> {
+        self.rows.iter().find(|row| row.label == label)?.figure(figure)
+    }
+
     pub fn median(&self, label: &str, figure: &str) -> Option<f64> {
-        Some(self.rows.iter().find(|row| row.label == label)?.figure(figure)?.median)
+        Some(self.figure(label, figure)?.median)
     }
 
     /// Holds a contender's figure against a bound.
@@ -81,6 +85,14 @@ impl Report {
         };
         if let Some((ratio, other)) = worst {
             self.target(format!("{figure} of {label} / {other}"), ratio, bound);
+        }
+    }
+
+    /// Holds against a bound the ratio of a contender's figure to the other's least.
+    pub fn compare_with_least(&mut self, label: &str, figure: &str, other: &str, bound: Bound) {
+        if let Some((own, others)) = self.median(label, figure).zip(self.figure(other, figure)) {
+            let ratio = own / others.sorted()[0];
+            self.target(format!("{figure} of {label} / the least of {other}"), ratio, bound);
         }
     }
 

@@ -42,7 +42,8 @@ pub fn latency(bench: &Bench) -> Report {
     rows.push(steady(bench, &backlogs[0], &rowcall.start(), &rowcall.starts_topic(), ROWCALL));
 
     let mut report = Report::of(rows);
-    report.compare(ROWCALL, P99, &[Delivery::ExactlyOnce.label()], AtMost(0.5));
+    // One stall of the peer decides its p99 for a period, and would flatter rowcall.
+    report.compare_with_least(ROWCALL, P99, Delivery::ExactlyOnce.label(), AtMost(0.5));
     report.limit(ROWCALL, P99, AtMost(25.0));
     report
 }

@@ -126,7 +126,11 @@ impl Backlog<'_> {
                 ("schema.history.internal.kafka.topic", &format!("{name}.history")),
             ];
             for table in ["orders", "beginnings"] {
-                self.bench.kafka.create_topic(&format!("{name}.{database}.{table}"), 1, &[]);
+                self.bench.kafka.create_topic(
+                    &format!("{name}.{database}.{table}"),
+                    self.bench.options.partitions,
+                    &[],
+                );
             }
             let mut gate = self.gate();
             worker.configure(name, &[&settings, FOR_THROUGHPUT].concat());
