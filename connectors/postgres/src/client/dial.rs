@@ -1,6 +1,6 @@
 //! From a host to a byte stream, encrypted if asked for.
 
-use std::{io, time::Duration};
+use std::io;
 
 use bytes::BytesMut;
 use futures_util::FutureExt;
@@ -21,30 +21,7 @@ use super::Failure;
 use crate::conninfo::{ConnInfo, Host, SslMode};
 
 /// The byte stream of one connection. It says goodbye when dropped, which keeps the server's log quiet.
-pub struct Transport(pub Box<dyn Duplex>, pub ReceiveBuffer);
-
-/// What the kernel holds for a TCP connection. Left alone, it grows to many megabytes.
-pub struct ReceiveBuffer(Option<Socket>);
-
-impl ReceiveBuffer {
-    /// Within Linux's default limit. Linux doubles it.
-    const NARROW: usize = 128 << 10;
-    /// Up to this round trip, a narrow window carries over twice what a server decodes.
-    const NEAR: Duration = Duration::from_micros(500);
-
-    /// Keeps the buffer small if the server is near, and returns how many bytes may stand unread
-    /// without making the server wait.
-    pub fn narrow(&self, round_trip: Duration) -> usize {
-        // A Unix socket merges nothing, and holds under 300 messages however short they are.
-        let Some(socket) = &self.0 else { return 12 << 10 };
-        if round_trip <= Self::NEAR {
-            // A refusal costs only speed.
-            let _ = socket.set_recv_buffer_size(Self::NARROW);
-        }
-        // A narrow buffer, and as much again in the server's. One left to grow holds it all.
-        4 * Self::NARROW
-    }
-}
+pub struct Transport(pub Box<dyn Duplex>);
 
 impl Drop for Transport {
     fn drop(&mut self) {
@@ -56,13 +33,15 @@ impl Drop for Transport {
 
 pub struct Dialed {
     pub transport: Transport,
+    /// A second handle, since TLS hides the first. `None` for a Unix socket.
+    pub tcp: Option<Socket>,
     /// What SCRAM can bind to.
     pub end_point: Option<Vec<u8>>,
 }
 
 impl Dialed {
-    fn plain(stream: impl Duplex + 'static, buffer: ReceiveBuffer) -> Self {
-        Self { transport: Transport(Box::new(stream), buffer), end_point: None }
+    fn plain(stream: impl Duplex + 'static, tcp: Option<Socket>) -> Self {
+        Self { transport: Transport(Box::new(stream)), tcp, end_point: None }
     }
 }
 
@@ -79,7 +58,7 @@ pub async fn resolve(host: &Host) -> io::Result<Vec<Host>> {
 pub async fn dial(info: &ConnInfo, host: &Host, encrypt: bool) -> Result<Dialed, Failure> {
     let Some(address) = host.address else {
         let stream = UnixStream::connect(host.socket_path().unwrap_or_default()).await?;
-        return Ok(Dialed::plain(stream, ReceiveBuffer(None)));
+        return Ok(Dialed::plain(stream, None));
     };
     let mut stream = TcpStream::connect((address, host.port)).await?;
     stream.set_nodelay(true)?;
@@ -88,15 +67,15 @@ pub async fn dial(info: &ConnInfo, host: &Host, encrypt: bool) -> Result<Dialed,
     }
     #[cfg(target_os = "linux")]
     SockRef::from(&stream).set_tcp_user_timeout(info.tcp_user_timeout)?;
-    let buffer = ReceiveBuffer(Some(SockRef::from(&stream).try_clone()?));
+    let tcp = Some(SockRef::from(&stream).try_clone()?);
 
     if encrypt && (info.tls.direct || offers_tls(&mut stream, host).await?) {
-        handshake(info, host, stream, buffer).await
+        handshake(info, host, stream, tcp).await
     } else if info.tls.mode >= SslMode::Require {
         Err(Problem::new(format!("{host} does not offer TLS"), "turn on ssl on the server, or lower sslmode")
             .into())
     } else {
-        Ok(Dialed::plain(stream, buffer))
+        Ok(Dialed::plain(stream, tcp))
     }
 }
 
@@ -116,7 +95,7 @@ async fn handshake(
     info: &ConnInfo,
     host: &Host,
     stream: TcpStream,
-    buffer: ReceiveBuffer,
+    tcp: Option<Socket>,
 ) -> Result<Dialed, Failure> {
     let name = ServerName::try_from(host.name.clone()).unwrap_or(stream.peer_addr()?.ip().into());
     let mut config = tls::config(&tls::Options {
@@ -132,5 +111,5 @@ async fn handshake(
     let stream = stream::encrypt::<_, Failure>(stream, config, (host, name), "sslrootcert").await?;
     let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
     let end_point = certificate.and_then(|certificate| tls::end_point(certificate));
-    Ok(Dialed { transport: Transport(Box::new(stream), buffer), end_point })
+    Ok(Dialed { transport: Transport(Box::new(stream)), tcp, end_point })
 }

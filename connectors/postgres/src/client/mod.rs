@@ -10,6 +10,7 @@ mod parameter;
 pub mod pipeline;
 mod select;
 mod session;
+mod window;
 
 pub use dial::Transport;
 pub use failure::{Failure, ServerError};

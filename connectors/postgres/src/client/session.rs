@@ -32,6 +32,8 @@ type Row = Vec<String>;
 
 pub struct Session {
     pub(super) transport: Transport,
+    /// Kept for [`Self::narrow_window`].
+    pub(super) tcp: Option<socket2::Socket>,
     pub(super) inbox: Inbox,
     mode: Mode,
     /// With the address that answered.
@@ -88,10 +90,11 @@ impl Session {
     }
 
     async fn attempt(info: &ConnInfo, host: &Host, mode: Mode, encrypt: bool) -> Result<Self, Failure> {
-        let dial::Dialed { transport, end_point } = dial::dial(info, host, encrypt).await?;
+        let dial::Dialed { transport, tcp, end_point } = dial::dial(info, host, encrypt).await?;
         let inbox = Inbox::new(if matches!(mode, Mode::Sql | Mode::Work) { 16 << 10 } else { 512 << 10 });
         let mut session = Self {
             transport,
+            tcp: tcp.filter(|_| mode == Mode::Replication),
             inbox,
             mode,
             host: host.clone(),
@@ -152,17 +155,6 @@ impl Session {
     pub async fn into_stream(mut self, command: &str) -> Result<(Transport, Inbox), Failure> {
         self.execute(command).await?;
         Ok((self.transport, self.inbox))
-    }
-
-    /// The shortest of a few.
-    pub async fn round_trip(&mut self) -> Result<Duration, Failure> {
-        let mut shortest = Duration::MAX;
-        for _ in 0..5 {
-            let began = std::time::Instant::now();
-            self.execute("").await?;
-            shortest = shortest.min(began.elapsed());
-        }
-        Ok(shortest)
     }
 
     /// Waits until the server ends an idle session. Cancelling it loses nothing.

@@ -136,12 +136,11 @@ impl Reading<'_> {
             bookmark.lsn,
             names.publications().join(",")
         );
-        let round_trip = replication.round_trip().await?;
+        let cadence = Cadence::new(replication.narrow_window().await?);
         let stream = replication.into_stream(&command).await;
         // Only now that the slot is held can nobody move it. If it cannot be held, this may say why.
         slot::verify(sql, names, &bookmark).await?;
         let (mut transport, inbox) = stream?;
-        let cadence = Cadence::new(transport.1.narrow(round_trip));
         let (reader, writer) = split(&mut transport.0);
 
         let nudge = &Notify::new();
