@@ -9,6 +9,7 @@ use rowcall_change::{Transaction, Value, write_json_string};
 
 use super::{
     Commit, Id,
+    commit::Start,
     envelope::{Message, Origin, Template},
 };
 use crate::config::{Batch, Delimiters};
@@ -41,7 +42,9 @@ pub(super) struct Batches {
     open: BTreeMap<usize, Open>,
     transaction: Transaction,
     held: usize,
+    /// These two hold only an allocation.
     row: Vec<u8>,
+    row_key: Vec<u8>,
 }
 
 impl Batches {
@@ -74,7 +77,8 @@ impl Batches {
         // Quoted, and then escaped, a row's text can be four times its JSON.
         let row_limit = if settings.text.is_some() { room / 6 } else { room };
         self.row.clear();
-        let written = template.write(message, row_limit, &mut self.row)?;
+        self.row_key.clear();
+        let written = template.write(message, row_limit, &mut self.row_key, &mut self.row)?;
         let line = settings
             .text
             .as_ref()
@@ -130,9 +134,9 @@ impl Batches {
         self.held = if self.is_empty() { 0 } else { self.held.saturating_sub(open.size()) };
         let id = Id::of(&open.ids.finalize());
         Template::set_id(&mut open.message, id);
-        let out = &mut commit.bytes;
-        let key = out.len()..out.len() + open.record_key.len();
-        out.extend(open.record_key);
+        let key = commit.keys.len()..commit.keys.len() + open.record_key.len();
+        commit.keys.extend(open.record_key);
+        let (start, out) = (commit.bytes.len(), &mut commit.bytes);
         out.extend(open.message);
         out.push(b']');
         if let Some(text) = open.text {
@@ -141,8 +145,7 @@ impl Batches {
             out.push(b'"');
         }
         out.extend_from_slice(b"}}");
-        let message = key.end..out.len();
-        commit.push_start(trigger, id, key, message);
+        commit.starts.push(Start { trigger, id, key, message: start..out.len() });
     }
 }
 

@@ -8,9 +8,9 @@ use super::{Head, Id, StateWrite};
 
 #[derive(Debug, Default)]
 pub struct Commit {
-    /// The starts' messages, each after the key that it was written with.
+    /// The starts' messages.
     pub bytes: Vec<u8>,
-    /// The keys again, close together: the thread that sends them touches no message.
+    /// Their keys, close together: the thread that sends them touches no message.
     pub keys: Vec<u8>,
     pub starts: Vec<Start>,
     /// `None` resolves the dead letter.
@@ -68,12 +68,6 @@ impl Commit {
             + records * RECORD_OVERHEAD
             + state
             + self.tally.size()
-    }
-
-    pub(super) fn push_start(&mut self, trigger: usize, id: Id, key: Range<usize>, message: Range<usize>) {
-        let from = self.keys.len();
-        self.keys.extend_from_slice(&self.bytes[key]);
-        self.starts.push(Start { trigger, id, key: from..self.keys.len(), message });
     }
 
     /// An empty commit with room for about as much as this one holds.

@@ -99,48 +99,50 @@ impl Template {
         }
     }
 
-    /// Appends the record's key and value, together at most `limit` bytes. `None`, and nothing
-    /// appended, if no choice of columns fits.
-    pub fn write(&self, message: &Message<'_>, limit: usize, out: &mut Vec<u8>) -> Option<Written> {
-        let start = out.len();
-        let subject = self.write_record_key(message.change, out);
-        let key = start..out.len();
+    /// Appends the record's key to `keys` and its value to `out`, together at most `limit` bytes.
+    /// `None`, and nothing appended, if no choice of columns fits.
+    pub fn write(
+        &self,
+        message: &Message<'_>,
+        limit: usize,
+        keys: &mut Vec<u8>,
+        out: &mut Vec<u8>,
+    ) -> Option<Written> {
+        let (key_start, start) = (keys.len(), out.len());
+        let subject = self.write_record_key(message.change, keys);
+        let (key, subject) = (key_start..keys.len(), &keys[subject]);
+        let limit = limit.saturating_sub(key.len());
         let (size, known) = self.carried.iter().fold((0, true), |(size, known), field| {
-            let (old, new) = message.change.values(field.column);
-            (
-                size + message.change.size_of(field.column),
-                known && old != Value::Unknown && new != Value::Unknown,
-            )
+            (size + message.change.size_of(field.column), known && message.change.is_known(field.column))
         });
         if known && size <= limit {
-            self.write_value(message, subject.clone(), &self.carried, &self.credentials, out);
+            self.write_value(message, subject, &self.carried, &self.credentials, out);
             if out.len() - start <= limit {
-                return Some(Written { value: key.end..out.len(), key, shrunk: false, left_out: Vec::new() });
+                return Some(Written { key, value: start..out.len(), shrunk: false, left_out: Vec::new() });
             }
+            out.truncate(start);
         }
         let written = self.write_without_some(message, key, subject, limit, out);
         if written.is_none() {
+            keys.truncate(key_start);
             out.truncate(start);
         }
         written
     }
 
-    /// Leaves out the unknown columns, and then the largest until the rest fits.
+    /// Leaves out the unknown columns, and then the largest until the value fits in `limit`.
     #[cold]
     fn write_without_some(
         &self,
         message: &Message<'_>,
         key: Range<usize>,
-        subject: Range<usize>,
+        subject: &[u8],
         limit: usize,
         out: &mut Vec<u8>,
     ) -> Option<Written> {
-        let change = message.change;
-        let is_known =
-            |field: &&Field| !<[Value; 2]>::from(change.values(field.column)).contains(&Value::Unknown);
-        let size = |field: &Field| {
-            <[Value; 2]>::from(change.values(field.column)).map(Value::size).iter().sum::<usize>()
-        };
+        let (change, start) = (message.change, out.len());
+        let is_known = |field: &&Field| change.is_known(field.column);
+        let size = |field: &Field| change.size_of(field.column);
         let mut by_size: Vec<_> = self.carried.iter().filter(is_known).collect();
         by_size.sort_by_key(|field| size(field));
         let known = by_size.len();
@@ -157,14 +159,14 @@ impl Template {
             let left_out =
                 left_out.filter(|column| kept.binary_search_by_key(column, |field| field.column).is_err());
             let omitted: Vec<_> = self.credentials.iter().copied().chain(left_out).collect();
-            out.truncate(key.end);
-            self.write_value(message, subject.clone(), &kept, &omitted, out);
-            out.len() - key.start <= limit
+            out.truncate(start);
+            self.write_value(message, subject, &kept, &omitted, out);
+            out.len() - start <= limit
         };
         let fitting = (0..=most).collect::<Vec<_>>().partition_point(|count| fits(*count));
         let count = fitting.checked_sub(1)?;
         let left_out = by_size[count..].iter().map(|field| field.column).collect();
-        fits(count).then_some(Written { value: key.end..out.len(), key, shrunk: count < known, left_out })
+        fits(count).then_some(Written { key, value: start..out.len(), shrunk: count < known, left_out })
     }
 
     /// Writes the table and the row's key, and returns where the part that is the subject stands.
@@ -201,7 +203,7 @@ impl Template {
     /// A batch's message up to where its first row goes. [`Self::set_id`] completes it.
     pub fn open_batch(&self, first: &Message<'_>) -> Vec<u8> {
         let mut out = Vec::new();
-        self.write_attributes(first, 0..0, "batch", &mut out);
+        self.write_attributes(first, b"", "batch", &mut out);
         out.extend_from_slice(br#""rows":["#);
         out
     }
@@ -221,26 +223,13 @@ impl Template {
     }
 
     /// Up to and with the brace that opens `data`.
-    fn write_attributes(
-        &self,
-        message: &Message<'_>,
-        subject: Range<usize>,
-        action: &str,
-        out: &mut Vec<u8>,
-    ) {
+    fn write_attributes(&self, message: &Message<'_>, subject: &[u8], action: &str, out: &mut Vec<u8>) {
         out.extend_from_slice(BEFORE_ID);
         out.extend_from_slice(&message.occasion.id.hex());
         out.extend_from_slice(&self.source);
         if !subject.is_empty() {
             out.extend_from_slice(br#","subject":"#);
-            if out[subject.clone()].iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'-') {
-                out.push(b'"');
-                out.extend_from_within(subject);
-                out.push(b'"');
-            } else {
-                let subject = String::from_utf8_lossy(&out[subject]).into_owned();
-                write_json_string(&subject, out);
-            }
+            write_json_string(&String::from_utf8_lossy(subject), out);
         }
         out.extend_from_slice(br#","time":""#);
         out.extend_from_slice(message.time.as_bytes());
@@ -271,7 +260,7 @@ impl Template {
     fn write_value(
         &self,
         message: &Message<'_>,
-        subject: Range<usize>,
+        subject: &[u8],
         fields: &[Field],
         omitted: &[usize],
         out: &mut Vec<u8>,

@@ -41,6 +41,7 @@ pub use state::{Entry, HEAD_KEY, NothingStored, ORIGIN_KEY, ROSTER_KEY, StateWri
 
 use self::{
     batch::Batches,
+    commit::Start,
     dead_letter::Refusal,
     envelope::{Occasion, Template, Times},
     history::{Recorder, Shape},
@@ -304,10 +305,13 @@ impl Engine {
         let limit = self.limits.starts[trigger];
         let shrunk = match &self.plan.triggers()[trigger].batch {
             Some(batch) => self.batches.add((trigger, batch), template, &message, limit, &mut self.filling),
-            None => template.write(&message, limit, &mut self.filling.bytes).map(|written| {
-                self.filling.push_start(trigger, occasion.id, written.key, written.value);
-                written.shrunk
-            }),
+            None => {
+                let Commit { keys, bytes, starts, .. } = &mut self.filling;
+                template.write(&message, limit, keys, bytes).map(|written| {
+                    starts.push(Start { trigger, id: occasion.id, key: written.key, message: written.value });
+                    written.shrunk
+                })
+            }
         };
         let Some(shrunk) = shrunk else { return Ok(Err(Refusal::TooLarge)) };
         if occasion.origin == Origin::STREAM {

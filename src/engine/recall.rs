@@ -64,6 +64,6 @@ pub fn recall_message(
         time: times.text(change.transaction.commit_micros),
         variables: verdict.variables.filter(|variables| !variables.is_empty()),
     };
-    let written = Template::new(plan, trigger, change.table).write(&message, usize::MAX, &mut out)?;
-    String::from_utf8(out.split_off(written.value.start)).ok()
+    Template::new(plan, trigger, change.table).write(&message, usize::MAX, &mut Vec::new(), &mut out)?;
+    String::from_utf8(out).ok()
 }

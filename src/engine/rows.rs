@@ -71,7 +71,7 @@ impl Rows {
 fn write_difference(change: &Change<'_>, field: &Field, out: &mut Vec<u8>) -> Difference {
     let (old, new) = change.values(field.column);
     let old_start = out.len() + field.before_old().len();
-    if old == Value::Null {
+    if *old == Value::Null {
         out.extend_from_slice(&field.text);
     } else {
         out.extend_from_slice(field.before_old());
@@ -154,7 +154,7 @@ mod tests {
         Value::Json(r#"{"newVal":[null]}"#),
     ];
 
-    fn parsed(value: Value<'_>) -> Json {
+    fn parsed(value: &Value<'_>) -> Json {
         let mut json = Vec::new();
         value.write_json(&mut json);
         serde_json::from_slice(&json).unwrap()
@@ -183,8 +183,8 @@ mod tests {
                     let [old, new] = <[_; 2]>::from(change.values(at)).map(parsed);
                     (old != new).then(|| json!({"oldVal": old, "newVal": new}))
                 }),
-                "newData": object(&|at| Some(parsed(new?[at]))),
-                "oldData": object(&|at| Some(parsed(old?[at]))),
+                "newData": object(&|at| Some(parsed(&new?[at]))),
+                "oldData": object(&|at| Some(parsed(&old?[at]))),
             });
             let fields: Vec<_> = carried.iter().map(|at| Field::new(*at, &table.columns[*at])).collect();
             let mut out = b"{".to_vec();

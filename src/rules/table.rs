@@ -5,7 +5,7 @@
 
 use std::rc::Rc;
 
-use rowcall_change::{Action, Actions, Change, Table, Value};
+use rowcall_change::{Action, Actions, Change, Table};
 
 use super::{
     Decision, Rule, Skip,
@@ -220,10 +220,7 @@ impl Judge<'_> {
 }
 
 fn first_unknown(change: &Change<'_>, mut columns: impl Iterator<Item = usize>) -> Option<usize> {
-    let is_unknown = |row: Option<&[Value<'_>]>, column: usize| {
-        row.is_some_and(|row| matches!(row[column], Value::Unknown))
-    };
-    columns.find(|column| is_unknown(change.old, *column) || is_unknown(change.new, *column))
+    columns.find(|column| !change.is_known(*column))
 }
 
 fn distinct(columns: impl Iterator<Item = usize>) -> Vec<usize> {

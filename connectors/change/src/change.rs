@@ -101,8 +101,8 @@ impl<'a> Change<'a> {
 
     /// A column's old and new value, an absent row counting as all null.
     #[inline]
-    pub fn values(&self, column: usize) -> (Value<'a>, Value<'a>) {
-        let of = |row: Option<&[Value<'a>]>| row.map_or(Value::Null, |row| row[column]);
+    pub fn values(&self, column: usize) -> (&'a Value<'a>, &'a Value<'a>) {
+        let of = |row: Option<&'a [Value<'a>]>| row.map_or(&Value::Null, |row| &row[column]);
         (of(self.old), of(self.new))
     }
 
@@ -116,8 +116,13 @@ impl<'a> Change<'a> {
     /// Whether a column belongs in `changed`. An unknown value never does.
     #[inline]
     pub fn changed(&self, column: usize) -> bool {
-        let of = |row: Option<&'a [Value<'a>]>| row.map_or(&Value::Null, |row| &row[column]);
-        let (old, new) = (of(self.old), of(self.new));
-        old != new && !matches!((old, new), (Value::Unknown, _) | (_, Value::Unknown))
+        let (old, new) = self.values(column);
+        old != new && self.is_known(column)
+    }
+
+    /// Whether the database sent both of a column's values.
+    #[inline]
+    pub fn is_known(&self, column: usize) -> bool {
+        !matches!(self.values(column), (Value::Unknown, _) | (_, Value::Unknown))
     }
 }

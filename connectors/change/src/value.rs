@@ -36,7 +36,7 @@ impl PartialEq for Value<'_> {
 impl Value<'_> {
     /// Appends the value as JSON. Callers leave unknown values out; there is no JSON for them.
     #[inline]
-    pub fn write_json(self, out: &mut Vec<u8>) {
+    pub fn write_json(&self, out: &mut Vec<u8>) {
         match self {
             Self::Null | Self::Unknown => out.extend_from_slice(b"null"),
             Self::Bool(true) => out.extend_from_slice(b"true"),
@@ -48,7 +48,7 @@ impl Value<'_> {
 
     /// About how many bytes the value takes.
     #[inline]
-    pub fn size(self) -> usize {
+    pub fn size(&self) -> usize {
         match self {
             Self::Null | Self::Unknown | Self::Bool(_) => 5,
             Self::Number(text) | Self::Json(text) | Self::Text(text) => text.len(),

@@ -18,7 +18,16 @@ impl Lsn {
 
 impl fmt::Display for Lsn {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:X}/{:X}", self.0 >> 32, self.0 as u32)
+        // Every start has two, and `write!` takes twice as long.
+        let (mut text, mut length) = ([b'/'; 17], 0);
+        for half in [(self.0 >> 32) as u32, self.0 as u32] {
+            for place in (0..=(half | 1).ilog2() / 4).rev() {
+                text[length] = b"0123456789ABCDEF"[(half >> (4 * place) & 15) as usize];
+                length += 1;
+            }
+            length += 1;
+        }
+        f.write_str(str::from_utf8(&text[..length - 1]).map_err(|_| fmt::Error)?)
     }
 }
 
@@ -57,20 +66,10 @@ pub struct Position {
 
 impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // Every start has one, and `write!` takes three times as long.
-        let (mut text, mut length) = ([0; 36], 0);
-        for (half, mark) in
-            [self.commit, self.change].iter().flat_map(|lsn| [(lsn.0 >> 32, b'/'), (lsn.0, b':')])
-        {
-            let digits = (half as u32 | 1).ilog2() / 4 + 1;
-            for place in (0..digits).rev() {
-                text[length] = b"0123456789ABCDEF"[(half >> (4 * place) & 15) as usize];
-                length += 1;
-            }
-            text[length] = mark;
-            length += 1;
+        for lsn in [self.commit, self.change] {
+            lsn.fmt(f)?;
+            f.write_str(":")?;
         }
-        f.write_str(str::from_utf8(&text[..length]).map_err(|_| fmt::Error)?)?;
         self.ordinal.fmt(f)
     }
 }
@@ -133,10 +132,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_position_spells_its_lsns_as_postgres_does() {
-        let lsns = || (0..64).flat_map(|bit| [1 << bit, (1 << bit) - 1, !0 << bit]).map(Lsn);
-        for (commit, change) in lsns().flat_map(|commit| lsns().map(move |change| (commit, change))) {
-            assert_eq!(Position { commit, change, ordinal: 17 }.to_string(), format!("{commit}:{change}:17"));
+    fn an_lsn_is_spelt_as_postgres_does() {
+        for lsn in (0..64).flat_map(|bit| [1 << bit, (1 << bit) - 1, !0 << bit]) {
+            assert_eq!(Lsn(lsn).to_string(), format!("{:X}/{:X}", lsn >> 32, lsn as u32));
         }
     }
 

@@ -8,7 +8,7 @@ use std::{borrow::Cow, collections::HashMap, rc::Rc};
 use crate::{
     client::{Failure, Flavour, Session},
     sql::identifier,
-    wire::{big_endian, little_endian},
+    wire::{big_endian, little_endian, lossy},
 };
 
 #[derive(Clone, Debug)]
@@ -30,17 +30,26 @@ pub struct Map {
 }
 
 impl Charset {
-    #[inline]
+    #[inline(always)]
     pub fn decode<'a>(&self, bytes: &'a [u8]) -> Cow<'a, str> {
-        let utf8 = || str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed);
+        let is_like_utf8 = match self {
+            Self::Utf8 => true,
+            Self::Mapped(map) => map.keeps_ascii && bytes.is_ascii(),
+            Self::Utf16 { .. } | Self::Utf32 => false,
+        };
+        if is_like_utf8 && let Ok(text) = str::from_utf8(bytes) {
+            return Cow::Borrowed(text);
+        }
+        Cow::Owned(self.transcode(bytes))
+    }
+
+    fn transcode(&self, bytes: &[u8]) -> String {
         match self {
-            Self::Utf8 => utf8(),
-            Self::Mapped(map) if map.keeps_ascii && bytes.is_ascii() => utf8(),
-            Self::Mapped(map) => map.decode(bytes).into(),
+            Self::Utf8 => lossy(bytes),
+            Self::Mapped(map) => map.decode(bytes),
             Self::Utf16 { little_endian: is_little } => {
                 let read = if *is_little { little_endian } else { big_endian };
                 String::from_utf16_lossy(&bytes.chunks(2).map(|unit| read(unit) as u16).collect::<Vec<_>>())
-                    .into()
             }
             Self::Utf32 => {
                 let character =

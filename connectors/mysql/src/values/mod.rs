@@ -135,9 +135,6 @@ impl Content {
     #[inline(always)]
     fn convert<'a>(&self, bytes: &'a [u8], arena: &'a Bump, out: &mut Vec<u8>) -> Parsed<Value<'a>> {
         match self {
-            Self::Text(Charset::Utf8) if let Ok(text) = str::from_utf8(bytes) => {
-                return Ok(Value::Text(text));
-            }
             Self::Text(charset) => return Ok(Value::Text(kept(charset.decode(bytes), arena))),
             Self::JsonText => return Ok(json_text(bytes, arena, out)),
             Self::Json => {
