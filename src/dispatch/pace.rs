@@ -17,7 +17,6 @@ const GROWTH: f64 = 1.3;
 const CALM: Duration = Duration::from_secs(4);
 
 pub(super) struct Pace {
-    rest: Duration,
     /// The rest after the last refusal, and how long the pace has been brisk since.
     peak: Duration,
     calm: Duration,
@@ -27,12 +26,7 @@ pub(super) struct Pace {
 
 impl Pace {
     pub fn new() -> Self {
-        Self {
-            rest: 3 * SHORTEST,
-            peak: 3 * SHORTEST,
-            calm: Duration::ZERO,
-            commits: [Instant::now(); TURNS],
-        }
+        Self { peak: 3 * SHORTEST, calm: Duration::ZERO, commits: [Instant::now(); TURNS] }
     }
 
     pub fn since_last_commit(&self) -> Duration {
@@ -41,7 +35,7 @@ impl Pace {
 
     /// How long the next transaction should yet wait.
     pub fn pause(&self) -> Duration {
-        self.rest.saturating_sub(self.commits[0].elapsed())
+        self.rest().saturating_sub(self.commits[0].elapsed())
     }
 
     /// Whether commits follow each other so closely that the next could be turned away.
@@ -58,11 +52,14 @@ impl Pace {
     pub fn learn(&mut self, paused: Duration, took: Duration) {
         self.calm += paused + took;
         if took > BACKOFF {
-            (self.peak, self.calm) = (self.rest.mul_f64(GROWTH).min(LONGEST), Duration::ZERO);
+            (self.peak, self.calm) = (self.rest().mul_f64(GROWTH).min(LONGEST), Duration::ZERO);
         }
+    }
+
+    fn rest(&self) -> Duration {
         // Ever faster, so that a bad spell, such as a broker's start, is soon forgotten.
         let shrinking = GROWTH.powf(-self.calm.div_duration_f64(CALM).powi(2));
-        self.rest = self.peak.mul_f64(shrinking).max(SHORTEST);
+        self.peak.mul_f64(shrinking).max(SHORTEST)
     }
 }
 
@@ -74,9 +71,9 @@ mod tests {
     fn forgets_a_bad_spell() {
         let mut pace = Pace::new();
         (0..20).for_each(|_| pace.learn(Duration::ZERO, 2 * BACKOFF));
-        assert_eq!(pace.rest, LONGEST);
+        assert_eq!(pace.rest(), LONGEST);
         (0..12_000).for_each(|_| pace.learn(Duration::ZERO, SHORTEST));
-        assert_eq!(pace.rest, SHORTEST);
+        assert_eq!(pace.rest(), SHORTEST);
     }
 
     #[test]
@@ -85,11 +82,11 @@ mod tests {
         for markers in [6, 2].map(Duration::from_millis) {
             let mut turned_away = 0;
             for _ in 0..50_000 {
-                let too_soon = pace.rest < markers;
+                let too_soon = pace.rest() < markers;
                 turned_away += usize::from(too_soon);
                 pace.learn(SHORTEST, SHORTEST + if too_soon { BACKOFF } else { Duration::ZERO });
             }
-            assert!(turned_away < 40 && pace.rest < markers * 3 / 2, "{turned_away}, {:?}", pace.rest);
+            assert!(turned_away < 30 && pace.rest() < markers * 3 / 2, "{turned_away}, {:?}", pace.rest());
         }
     }
 }

@@ -170,7 +170,10 @@ fn open_transaction(topic: &str) -> BaseProducer {
 }
 
 fn open_transaction_as(id: &str, topic: &str) -> BaseProducer {
-    let producer: BaseProducer = kafka().client_config().set("transactional.id", id).create().unwrap();
+    let mut config = kafka().client_config();
+    // Longer than any test waits, so that only fencing can end it.
+    config.set("transactional.id", id).set("transaction.timeout.ms", "900000");
+    let producer: BaseProducer = config.create().unwrap();
     producer.init_transactions(PATIENCE).unwrap();
     producer.begin_transaction().unwrap();
     producer.send(BaseRecord::to(topic).key("stranger").payload("{}")).unwrap();

@@ -98,9 +98,9 @@ mod tests {
         let pause = |bytes| {
             let mut cadence = Cadence::new(QUEUE);
             (1..1000).for_each(|nth| cadence.note(nth * 300, bytes));
-            cadence.pause(0).as_millis()
+            cadence.pause(0).as_micros()
         };
-        assert_eq!([pause(100_000), pause(100)], [0, 18]);
+        assert_eq!([pause(100_000), pause(100)], [498, 18_750]);
     }
 
     #[test]
