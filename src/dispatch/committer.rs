@@ -16,14 +16,14 @@ use std::{
 use rowcall_change::Result;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
-use super::{Writer, pace::Pace};
+use super::{Writer, pace::Pace, window};
 use crate::{
     engine::{Commit, Head, Tally},
     failpoint,
 };
 
 /// Enough for the engine to fill the next window while one is being answered.
-const QUEUE_BYTES: usize = 2560 << 10;
+const QUEUE_BYTES: usize = window::USUAL;
 const SMALLEST_SHARE: usize = 1 << 10;
 /// Under a backlog a transaction stays open this long.
 const LONGEST_TRANSACTION: Duration = Duration::from_millis(250);

@@ -121,8 +121,7 @@ pub struct Postman {
 impl Postman {
     pub fn new(cluster: &Cluster, topics: &TopicReport) -> Result<Self> {
         // An owner's ids end in a digit, so this fences none.
-        let transactor =
-            Transactor::fence(cluster, &[cluster.transactional_id("command.line")], topics.batch_size())?;
+        let transactor = Transactor::fence(cluster, &[cluster.transactional_id("command.line")], topics)?;
         transactor.begin()?;
         Ok(Self { transactor, topic: cluster.requests_topic(), buffer: Vec::new() })
     }

@@ -35,6 +35,8 @@ pub struct TopicReport {
     pub warnings: Vec<Problem>,
     /// `max.message.bytes` of those that exist.
     batch_limits: BTreeMap<String, usize>,
+    /// Of all the starts topics together.
+    pub(super) partitions: usize,
 }
 
 impl TopicReport {
@@ -214,6 +216,9 @@ fn judge(topic: &str, kind: Kind, layout: &Layout, settings: &ConfigResource, re
             "a cache could miss removals",
             &TOMBSTONE_LIFE.as_millis(),
         ));
+    }
+    if kind == Kind::Starts {
+        report.partitions += layout.partitions;
     }
     if kind == Kind::Log && layout.partitions != 1 {
         problems.push(Problem::new(

@@ -25,7 +25,7 @@ use rdkafka::{
 use rowcall_change::{Error, Result};
 
 use super::{
-    Cluster,
+    Cluster, TopicReport,
     cluster::{Complaints, Detached, PATIENCE},
     producer::{Producer, Record},
     window::{self, Window},
@@ -54,7 +54,7 @@ pub(super) struct Transactor {
 
 impl Transactor {
     /// Fences every earlier producer with one of these ids, and ends its open transaction.
-    pub fn fence(cluster: &Cluster, ids: &[String], batch_size: usize) -> Result<Self> {
+    pub fn fence(cluster: &Cluster, ids: &[String], topics: &TopicReport) -> Result<Self> {
         let is_compressed = ["compression.type", "compression.codec"]
             .iter()
             .all(|name| cluster.property(name).is_none_or(|codec| !codec.eq_ignore_ascii_case("none")));
@@ -69,7 +69,7 @@ impl Transactor {
             ("message.copy.max.bytes", if is_compressed { "0" } else { "65535" }),
         ];
         let (batch_size, largest) =
-            (batch_size.min(window::LARGEST).to_string(), SizeLimits::MOST.to_string());
+            (topics.batch_size().min(window::LARGEST).to_string(), SizeLimits::MOST.to_string());
         let queue_kbytes = (SizeLimits::MOST / 1024).to_string();
         let producer = |id: &String| {
             let fixed = [
@@ -96,7 +96,7 @@ impl Transactor {
             cluster: cluster.clone(),
             producers,
             longest_wait: Duration::from_millis(timeout_ms.parse().unwrap_or(0)) + Duration::from_secs(1),
-            window: Window::default(),
+            window: Window::new(topics.partitions),
             abandoned: Arc::default(),
         })
     }

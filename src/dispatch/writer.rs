@@ -47,7 +47,7 @@ impl Writer {
         let ids = (1..=TURNS).map(|turn| cluster.transactional_id(&format!("{}.{turn}", source.name)));
         let ids: Vec<_> = ids.collect();
         Ok(Self {
-            transactor: Transactor::fence(cluster, &ids, topics.batch_size())?,
+            transactor: Transactor::fence(cluster, &ids, topics)?,
             state_topic: cluster.state_topic(&source.name),
             requests_topic: cluster.requests_topic(),
             dead_letters_topic: cluster.dead_letters_topic(),
