@@ -32,7 +32,7 @@ pub struct Bookmark {
     /// they are not read again.
     #[serde(default, skip_serializing_if = "Gtids::is_empty")]
     pub orphans: Gtids,
-    /// MariaDB: likewise.
+    /// MariaDB: what tells such transactions when they come.
     #[serde(default, skip_serializing_if = "Writers::is_empty")]
     pub writers: Writers,
     /// The server whose log was still empty, which has no history to be known by.

@@ -182,6 +182,10 @@ impl Gtids {
         self.domains.get(&domain).is_some_and(|(_, last)| *last >= number)
     }
 
+    pub fn has_domain_of(&self, gtid: &Gtid) -> bool {
+        gtid.writer().is_some_and(|(domain, _)| self.domains.contains_key(&domain))
+    }
+
     /// MariaDB: the last transaction of each domain.
     pub fn heads(&self) -> impl Iterator<Item = Gtid> {
         self.domains.iter().map(|(&domain, &(server, number))| Gtid::Mariadb { domain, server, number })

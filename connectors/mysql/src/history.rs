@@ -3,6 +3,8 @@
 //! It does if the server has every transaction that the checkpoint has, they are the same
 //! transactions, and it has purged none that the checkpoint lacks. A promoted replica passes.
 
+use std::cmp::min_by_key;
+
 use rowcall_change::{AcceptedGap, Gap, GapKind};
 
 use crate::{
@@ -88,8 +90,8 @@ impl<'a> History<'a> {
         Ok(self.expecting_the_rest(next, stopped_at))
     }
 
-    /// MariaDB: this may be a replica that lags, which will get what was read elsewhere. What it
-    /// wrote itself and has lost will not come back.
+    /// MariaDB: what was read elsewhere may lie after `next` in this log, or be on its way to a
+    /// replica that lags. What the server wrote itself and has lost will not come back.
     fn expecting_the_rest(
         &self,
         mut next: Bookmark,
@@ -97,7 +99,7 @@ impl<'a> History<'a> {
     ) -> Bookmark {
         let is_own =
             |gtid: &Gtid| gtid.writer().is_some_and(|(_, id)| self.server.starts_with(&format!("{id}:")));
-        writers.expect(|last| !self.has_head(last) && !is_own(last));
+        writers.expect(|last| if self.has_head(last) { !next.done.contains(last) } else { !is_own(last) });
         next.begun.retain(|(gtid, _)| !writers.expects(gtid));
         next.begun.extend(begun.into_iter().filter(|(gtid, _)| writers.expects(gtid)));
         Bookmark { writers, ..next }
@@ -177,12 +179,18 @@ impl<'a> History<'a> {
             next.orphans.extend(&lacking.without(&reissued));
             return Some(next);
         }
-        for head in seen.heads() {
-            let last = self.last_like(&head)?;
-            if last.number() < head.number() {
-                next.done.insert(last);
-            }
+        let in_both =
+            |last: Gtid| self.last_like(&last).map(|here| min_by_key(last, here.clone(), Gtid::number));
+        let shared = bookmark.writers.lasts().chain(bookmark.done.heads()).filter_map(in_both);
+        let mut shared: Vec<_> = shared.filter(|gtid| bookmark.done.contains(gtid)).collect();
+        if shared.is_empty() {
+            return None;
         }
+        shared.sort_by_key(Gtid::number);
+        // A domain with no writer in common goes on from the present, and one that was never read from its start.
+        next.done = Gtids::default();
+        let present = self.logged.heads().filter(|head| bookmark.done.has_domain_of(head));
+        present.chain(shared).for_each(|gtid| next.done.insert(&gtid));
         next.begun.retain(|(gtid, _)| self.has_head(gtid));
         Some(next)
     }

@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::gtid::Gtid;
 
+/// A stamp further ahead of our clock was set by its session, and would make new transactions look old.
+const LARGEST_SKEW_SECONDS: i64 = 60;
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Writers(Vec<Writer>);
 
@@ -16,7 +19,7 @@ struct Writer {
     last: Gtid,
     /// The latest of its transactions' stamps, which are not in order.
     stamp: i64,
-    /// A gap was accepted on a server that lacked `last`, so it may yet arrive.
+    /// A gap was accepted that left reading short of `last`, so it may come again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     is_ahead: bool,
 }
@@ -30,13 +33,19 @@ impl Writers {
     pub fn note(&mut self, gtid: &Gtid, stamp: i64) {
         let Some(writer) = gtid.writer() else { return };
         let index = self.0.iter().position(|known| known.last.writer() == Some(writer));
-        let stamp = index.map_or(stamp, |index| self.0.swap_remove(index).stamp.max(stamp));
+        let earlier = index.map_or(0, |index| self.0.swap_remove(index).stamp);
+        let is_credible = stamp <= jiff::Timestamp::now().as_second() + LARGEST_SKEW_SECONDS;
+        let stamp = if is_credible { stamp.max(earlier) } else { earlier };
         self.0.push(Writer { last: gtid.clone(), stamp, is_ahead: false });
     }
 
-    /// Expects again what was read of each writer whose last transaction `may_arrive`.
-    pub fn expect(&mut self, may_arrive: impl Fn(&Gtid) -> bool) {
-        self.0.iter_mut().for_each(|writer| writer.is_ahead = may_arrive(&writer.last));
+    pub fn lasts(&self) -> impl Iterator<Item = Gtid> {
+        self.0.iter().map(|writer| writer.last.clone())
+    }
+
+    /// Expects again what was read of each writer whose last transaction `may_come`.
+    pub fn expect(&mut self, may_come: impl Fn(&Gtid) -> bool) {
+        self.0.iter_mut().for_each(|writer| writer.is_ahead = may_come(&writer.last));
     }
 
     fn expecting(&self, gtid: &Gtid) -> Option<&Writer> {

@@ -128,10 +128,55 @@ fn accepting_a_replica_that_only_lags_starts_nothing_again(flavour: Flavour) {
 }
 
 #[test]
+fn mariadb_logs_part_after_the_last_transaction_of_any_writer() {
+    let [primary, replica] = servers(Flavour::Mariadb);
+    let mut subject = Subject::new(&primary, PLAIN);
+    let write = |server: u32, id: u32| format!("set server_id = {server}; insert into t values ({id});");
+    assert_eq!(subject.after(&(write(2, 1) + &write(1, 2))).len(), 2);
+    replica.follow(&primary);
+    replica.promote_after(&primary);
+    // The replica lacks the last of a writer that it knows, or all of one that it does not.
+    let readers = [(2, 3), (3, 4)].map(|(server, id)| {
+        subject.db.execute(&write(server, id));
+        assert_eq!(subject.read_only(1).len(), 1);
+        subject.on(&replica)
+    });
+    readers[0].db.execute("insert into t values (5)");
+    for mut moved in readers {
+        moved.accept(GapKind::Foreign);
+        assert_eq!(lines(&moved.drain()), ["create t 5"]);
+    }
+}
+
+#[test]
+fn mariadb_repeats_are_still_expected_after_a_second_gap() {
+    let [primary, replica] = servers(Flavour::Mariadb);
+    let mut subject = Subject::new(&primary, PLAIN);
+    let catch_up = || {
+        replica.follow(&primary);
+        replica.promote_after(&primary);
+    };
+    catch_up();
+    assert_eq!(subject.after("insert into t values (1); insert into t values (2)").len(), 2);
+
+    let mut moved = subject.on(&replica);
+    moved.accept(GapKind::Foreign);
+    moved.db.execute("set gtid_domain_id = 1, binlog_format = statement; insert into t values (3)");
+    subject.db.execute("insert into t values (4)");
+    catch_up();
+    assert_gap(moved.try_drain(), GapKind::Unreadable, "binlog_format");
+    moved.accept(GapKind::Unreadable);
+    assert_eq!(lines(&moved.drain()), ["create t 4"]);
+}
+
+#[test]
 fn mariadb_ids_that_are_handed_out_again_after_a_gap_are_no_repeats() {
     let [primary, replica] = servers(Flavour::Mariadb);
     let mut subject = Subject::new(&primary, PLAIN);
-    assert_eq!(subject.after("insert into t values (1)"), ["create t 1"]);
+    assert_eq!(
+        subject.after("set timestamp = unix_timestamp() + 86400; insert into t values (1)"),
+        ["create t 1"]
+    );
     replica.follow(&primary);
     replica.promote_after(&primary);
     let mut sooner = subject.clone();

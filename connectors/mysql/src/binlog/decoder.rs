@@ -78,8 +78,8 @@ struct Open {
     transaction: Transaction,
     /// Known from its first statement on.
     stamp: Option<i64>,
-    /// It was handed over from another server, which was further ahead.
-    is_repeat: bool,
+    /// All of it was handed over from another server, which was further ahead.
+    is_skipped: bool,
     /// Counts every row of a watched table, so a position does not depend on which actions are watched.
     seen: Counts,
     /// What had been handed over before reading was resumed.
@@ -106,7 +106,7 @@ impl Open {
             // The rows that were handed over belong to an earlier transaction with this id.
             self.resumed.clear();
         }
-        (self.stamp, self.is_repeat) = (Some(stamp), is_repeat && self.resumed.is_empty());
+        (self.stamp, self.is_skipped) = (Some(stamp), is_repeat && self.resumed.is_empty());
     }
 
     fn note_in(&self, writers: &mut Writers) {
@@ -237,7 +237,7 @@ impl<'a> Decoder<'a> {
                 open.flaw.get_or_insert("is the server's own note that it has failed to log changes".into());
                 self.end().await
             }
-            _ if open.flaw.is_some() || open.is_repeat || event.is_inert() || event.is_begin() => Ok(()),
+            _ if open.flaw.is_some() || open.is_skipped || event.is_inert() || event.is_begin() => Ok(()),
             event::TABLE_MAP => {
                 let head = Head::parse(event.body)?;
                 let shape = self.shapes.mapped(&head).await?;
@@ -265,7 +265,7 @@ impl<'a> Decoder<'a> {
             resumed: earlier.map(|index| self.bookmark.begun.remove(index).1).unwrap_or_default(),
             begin,
             stamp: None,
-            is_repeat: false,
+            is_skipped: false,
             seen: Counts::new(),
             savepoints: Savepoints::default(),
             flaw: None,
@@ -388,7 +388,7 @@ impl<'a> Decoder<'a> {
         match statement {
             Statement::Begin => open.begin.is_single = false,
             Statement::XaStart => (open.begin.is_single, open.begin.is_xa) = (false, true),
-            _ if open.is_repeat => {}
+            _ if open.is_skipped => {}
             Statement::Savepoint(name) => open.savepoints.set(name),
             Statement::RollbackTo(name) if !open.savepoints.roll_back(&name) => return undone(),
             Statement::Rollback => {
