@@ -22,7 +22,7 @@ use crate::{
     failpoint,
 };
 
-/// Enough for the engine to fill the next window while one is being answered.
+/// The engine fills this while a window is being answered. Growing it with the window gains little.
 const QUEUE_BYTES: usize = window::USUAL;
 const SMALLEST_SHARE: usize = 1 << 10;
 /// Under a backlog a transaction stays open this long.

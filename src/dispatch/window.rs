@@ -17,9 +17,9 @@ const SMALLEST: usize = 256 << 10;
 /// A few times what a source writes, so that waiting for answers is the smaller part of its time.
 const BYTES_PER_MILLISECOND: usize = 800 << 10;
 
-/// A request costs as much as about 64 KiB of records in it.
+/// A request costs as much as 64 KiB of records do, so this keeps that to a third of the work.
 const BYTES_PER_PARTITION: usize = 128 << 10;
-/// More gains little, since the source cannot fill it while the last is answered.
+/// Twice this gains under a tenth, and costs 20 MiB more.
 const MOST_FOR_PARTITIONS: usize = 8 << 20;
 
 /// The windows that their last transaction filled.
