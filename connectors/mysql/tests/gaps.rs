@@ -136,9 +136,10 @@ fn mariadb_logs_part_after_the_last_transaction_of_any_writer() {
     replica.follow(&primary);
     replica.promote_after(&primary);
     // The replica lacks the last of a writer that it knows, or all of one that it does not.
-    let readers = [(2, 3), (3, 4)].map(|(server, id)| {
-        subject.db.execute(&write(server, id));
-        assert_eq!(subject.read_only(1).len(), 1);
+    let readers = [(2, 10), (3, 20)].map(|(server, id)| {
+        // Reading stops inside the second, so the first is the checkpoint's newest whole transaction.
+        subject.db.execute(&(write(server, id) + &write(server, id + 1)));
+        assert_eq!(subject.read_only(2).len(), 2);
         subject.on(&replica)
     });
     readers[0].db.execute("insert into t values (5)");
