@@ -148,6 +148,8 @@ impl Mysql {
             Flavour::Mysql => ("bin/mysqld", self.home.clone(), OF_MYSQL),
             Flavour::Mariadb => ("usr/sbin/mariadbd", self.home.join("usr"), OF_MARIADB),
         };
+        // A killed MySQL leaves this, and refuses to start if another process has taken the id in it.
+        drop(std::fs::remove_file(self.socket().with_extension("lock")));
         let mut command = Command::new(self.home.join(program));
         command.env("LD_LIBRARY_PATH", self.home.join("libraries")).arg("--no-defaults");
         let paths = [("basedir", base), ("datadir", self.data_directory()), ("socket", self.socket())];
